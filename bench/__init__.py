@@ -1,0 +1,1 @@
+"""Benchmarks of fastkmeans against its peers. `python -m bench --help` lists the options."""

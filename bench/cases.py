@@ -1,0 +1,107 @@
+"""What gets clustered: the table of real cases, and synthetic ones drawn at random so that nothing is tuned to them."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bench import datasets
+
+
+class Case(NamedTuple):
+    name: str
+    load: datasets.Builder
+    k: int
+    quick: bool = False  # Part of --quick. These need no Debian package and no download.
+
+
+CASES = {
+    case.name: case
+    for case in [
+        Case("retina-16", datasets.retina, 16, quick=True),
+        Case("china-256", datasets.china, 256, quick=True),
+        Case("cities-1000", datasets.cities, 1000),
+        Case("flights-8", datasets.flights, 8, quick=True),
+        Case("flights-64", lambda: datasets.flights().astype(np.float32), 64, quick=True),
+        Case("fashion-10", datasets.fashion, 10),
+        Case("fashion-256", datasets.fashion, 256),
+        Case("minilm-100", datasets.minilm, 100),
+        Case("minilm-1024", datasets.minilm, 1024),
+    ]
+}
+
+
+def file_case(path: Path, k: int, standardise: bool) -> Case:
+    return Case(f"{path.stem}-{k}", partial(datasets.from_file, path, standardise), k)
+
+
+def clustered(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
+    """Gaussian blobs of unequal size and spread, whose number is unrelated to k."""
+    n_blobs = rng.integers(5, 200)
+    blob = rng.choice(n_blobs, n, p=rng.dirichlet(np.ones(n_blobs)))
+    return rng.normal(0, 3, (n_blobs, d))[blob] + rng.uniform(0.3, 2, (n_blobs, 1))[blob] * rng.normal(size=(n, d))
+
+
+def uniform(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
+    return rng.random((n, d))
+
+
+def sorted_rows(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
+    """Blobs in order of their first column, so that no run of rows is typical of the rest."""
+    X = clustered(rng, n, d)
+    return X[X[:, 0].argsort()]
+
+
+def heavy_tailed(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
+    """Student's t with two degrees of freedom: infinite variance, with whole rows as outliers."""
+    return rng.normal(size=(n, d)) / np.sqrt(rng.chisquare(2, (n, 1)) / 2)
+
+
+def duplicates(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
+    """A pool of n/10 rows drawn by Zipf's law, so that a few rows make up much of the data."""
+    pool = clustered(rng, n // 10, d)
+    return pool[rng.zipf(1.2, n) % len(pool)]
+
+
+GENERATORS: dict[str, Callable[[np.random.Generator, int, int], np.ndarray]] = {
+    "clustered": clustered,
+    "uniform": uniform,
+    "sorted": sorted_rows,
+    "heavy": heavy_tailed,
+    "duplicates": duplicates,
+}
+DTYPES = ("float64", "float32", "float16", "uint8")
+ROWS = (1_000, 3_001, 10_000, 30_011, 100_000, 300_007, 1_000_000, 3_000_017, 10_000_000)
+WIDTHS = (1, 2, 3, 5, 8, 12, 17, 32, 50, 64, 100, 128, 200, 384, 769, 1536)
+CLUSTERS = (2, 3, 5, 8, 10, 17, 33, 64, 100, 256, 500, 1024, 4096)
+MAX_WORK = 1e10  # scikit-learn makes 20 iterations of this much work in about three seconds on two cores.
+
+
+def affordable(n: int, d: int, k: int) -> bool:
+    """Whether a peer needs seconds at most. The addends stand for its cost per distance and per row."""
+    return 10 * k <= n and n * (d + 12) * (k + 40) <= MAX_WORK
+
+
+def synthetic(kind: str, n: int, d: int, dtype: str, seed: int) -> np.ndarray:
+    X = GENERATORS[kind](np.random.default_rng(seed), n, d)
+    if dtype == "uint8":
+        low, high = np.quantile(X, [0.001, 0.999])  # Scaling by the extremes would leave heavy tails a few values.
+        return np.clip((X - low) * (256 / (high - low)), 0, 255).astype(dtype)
+    largest = np.finfo(dtype).max
+    return np.clip(X, -largest, largest).astype(dtype)
+
+
+def sweep(count: int, seed: int) -> list[Case]:
+    """Draw cases from the grid. Any 20 in a row cover every generator in every dtype; a longer sweep only adds."""
+    rng = np.random.default_rng(seed)
+    cases = []
+    for index, kind, dtype in zip(range(count), cycle(GENERATORS), cycle(DTYPES)):
+        n = int(rng.choice(ROWS))  # First, or the cap on work would crowd out large n.
+        shapes = [(d, k) for d in WIDTHS for k in CLUSTERS if affordable(n, d, k)]
+        d, k = shapes[rng.integers(len(shapes))]
+        load = partial(synthetic, kind, n, d, dtype, int(rng.integers(2**32)))
+        cases.append(Case(f"{kind}-{seed}.{index}", load, k))
+    return cases

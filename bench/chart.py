@@ -1,0 +1,57 @@
+"""Draw our speedups from the results that `python -m bench --json` saved."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bench.results import Results
+
+COLOURS = {"fastest peer": "#1f6fb2", "scikit-learn": "#f0a24b"}
+
+
+def draw_track(axes: Axes, cases: list[str], ratios: dict[str, dict[str, float]]) -> None:
+    if ratios["fastest peer"] == ratios.get("scikit-learn"):
+        ratios = {"scikit-learn": ratios["scikit-learn"]}
+    height = 0.8 / len(ratios)
+    for index, (rival, by_case) in enumerate(ratios.items()):
+        places = np.array([cases.index(case) for case in by_case]) - 0.4 + (index + 0.5) * height
+        bars = axes.barh(places, list(by_case.values()), height, color=COLOURS[rival], label=f"against {rival}")
+        axes.bar_label(bars, fmt="%.1fx", padding=2, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(cases)), cases)
+    axes.set_ylim(len(cases) - 0.5, -0.5)
+    axes.margins(x=0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def draw(results: Results, tracks: list[str]) -> Figure:
+    cases = list(dict.fromkeys(case for track in tracks for case in results.tracks[track]))
+    figure = Figure(figsize=(1.5 + 4 * len(tracks), 1.5 + 0.4 * len(cases)), layout="constrained")
+    legend = {}
+    for axes, track in zip(figure.subplots(1, len(tracks), sharey=True, squeeze=False)[0], tracks, strict=True):
+        draw_track(axes, cases, results.ratios(track))
+        axes.set_title(track)
+        legend |= {bars.get_label(): bars for bars in axes.containers}
+    figure.suptitle(f"Speedup of fastkmeans (threads: {results.settings['threads']})")
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.chart", description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("image", type=Path)
+    parser.add_argument("--track", nargs="+", help="default: every track in the results")
+    args = parser.parse_args()
+    results = Results.load(args.results)
+    tracks = [track for track in args.track or results.tracks if track in results.tracks and results.ratios(track)]
+    if not tracks:
+        parser.error(f"{args.results} has no such track with times for both fastkmeans and a peer")
+    draw(results, tracks).savefig(args.image, dpi=150)
+
+
+if __name__ == "__main__":
+    main()

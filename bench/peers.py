@@ -1,0 +1,85 @@
+"""The contestants, each with its best settings for equal work: every row, every iteration, a label for every row."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from bench.problem import Outcome, Problem
+
+OURS = "fastkmeans"
+SKLEARN = "sklearn"
+N_ITER = 20
+
+
+@dataclass(frozen=True)
+class Contestant:
+    module: str
+    iterate: Callable[["Contestant", Problem], Outcome]  # N_ITER iterations, from problem.start if it accepts one.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    threads_parameter: str | None = None  # Without one, the environment sets the number of threads.
+    cls: str = "KMeans"
+    min_features: int = 1
+
+    @property
+    def library(self) -> Any:
+        """Imported late, so that a process loads its own contestant's thread pools only."""
+        return import_module(self.module)
+
+    def model(self, problem: Problem, *args: Any, cls: str | None = None, **settings: Any) -> Any:
+        threads = {self.threads_parameter: problem.threads} if self.threads_parameter else {}
+        return getattr(self.library, cls or self.cls)(*args, **self.settings, **threads, **settings)
+
+    def feed(self, X: np.ndarray) -> np.ndarray:
+        """Give peers float16 and uint8 as float32: left to themselves, some would widen to the slower float64."""
+        return X if self.module == OURS or X.dtype == np.float64 else X.astype(np.float32, copy=False)
+
+    def fit(self, model: Any, X: np.ndarray) -> Outcome:
+        """Fit a model with scikit-learn's interface."""
+        model.fit(self.feed(X))
+        n_iter = model.n_iter_ if hasattr(model, "n_iter_") else model.n_iter  # fastkmeanspp never stops early.
+        return Outcome(X, model.cluster_centers_, model.labels_, int(n_iter))
+
+
+def like_sklearn(who: Contestant, problem: Problem) -> Outcome:
+    return who.fit(who.model(problem, problem.k, init=problem.start, n_init=1, max_iter=N_ITER, tol=0), problem.X)
+
+
+def fastkmeanspp(who: Contestant, problem: Problem) -> Outcome:
+    model = who.model(problem, problem.k, n_iter=N_ITER)
+    model._init_centroids = lambda X: problem.start.astype(np.float32)  # No parameter turns its seeding off.
+    return who.fit(model, problem.X)
+
+
+def faiss(who: Contestant, problem: Problem) -> Outcome:
+    X = problem.X.astype(np.float32, copy=False)
+    every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
+    model = who.model(problem, X.shape[1], problem.k, niter=N_ITER, **every_row)
+    model.train(X, init_centroids=problem.start.astype(np.float32) if who.cls == "Kmeans" else None)
+    return Outcome(problem.X, model.centroids, model.assign(X)[1], len(model.obj))
+
+
+def superkmeans(who: Contestant, problem: Problem) -> Outcome:
+    X = problem.X.astype(np.float32, copy=False)
+    every_row = {"sampling_fraction": 1.0, "max_points_per_cluster": len(X), "hierarchical": False}
+    model = who.model(problem, problem.k, X.shape[1], iters=N_ITER, early_termination=False, **every_row)
+    centers = model.train(X)
+    return Outcome(problem.X, centers, model.assign_training_points(X, centers), N_ITER)
+
+
+# In running order: the likely winners come early, since the best time so far limits the rest.
+CONTESTANTS = {
+    OURS: Contestant(OURS, like_sklearn, threads_parameter="n_jobs"),
+    SKLEARN: Contestant("sklearn.cluster", like_sklearn),
+    "intelex": Contestant("sklearnex.cluster", like_sklearn, threads_parameter="n_jobs"),
+    "faiss": Contestant("faiss", faiss, cls="Kmeans"),
+    "faiss-super": Contestant("faiss", faiss, cls="SuperKmeans", min_features=32),
+    **{
+        f"superkmeans-{codes}": Contestant("superkmeans", superkmeans, {"quantizer": codes}, "n_threads", "SuperKMeans")
+        for codes in ("f32", "sq8", "lvq4", "rabitq")
+    },
+    "sklearn-elkan": Contestant("sklearn.cluster", like_sklearn, {"algorithm": "elkan"}),
+    "fastkmeanspp": Contestant("fastkmeanspp", fastkmeanspp, threads_parameter="n_jobs"),
+}

@@ -1,0 +1,55 @@
+"""What a contestant is given, what it hands back, and how that is scored."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import pairwise_distances_argmin
+
+BLOCK_VALUES = 2**20  # Scoring widens this many values to float64 at a time.
+
+
+class Problem(NamedTuple):
+    X: np.ndarray
+    start: np.ndarray
+    threads: int
+
+    @property
+    def k(self) -> int:
+        return len(self.start)
+
+    def sample(self, n: int) -> np.ndarray:
+        """At most n evenly spaced rows."""
+        return np.ascontiguousarray(self.X[:: max(1, len(self.X) // n)][:n])
+
+
+class Outcome(NamedTuple):
+    """The rows that a call worked on, and its answer. Without labels or distances, rows go to their nearest centre."""
+
+    X: np.ndarray
+    centers: np.ndarray
+    labels: np.ndarray | None = None
+    n_iter: int | None = None
+    distances: np.ndarray | None = None
+
+    def sse(self) -> float:
+        """The sum of squared errors over all rows, in float64."""
+        centers = self.centers.astype(np.float64)
+        labels = self.labels if self.distances is None else self.distances.argmin(axis=1)
+        step = max(1, BLOCK_VALUES // self.X.shape[1])
+        total = 0.0
+        for first in range(0, len(self.X), step):
+            rows = self.X[first : first + step].astype(np.float64)
+            rows -= centers[
+                pairwise_distances_argmin(rows, centers) if labels is None else labels[first : first + step]
+            ]
+            total += np.einsum("ij,ij->", rows, rows)
+        return float(total)
+
+
+def choose_start(X: np.ndarray, k: int) -> np.ndarray:
+    """Draw k rows, distinct ones first: equal centres leave empty clusters, which every library fills its own way."""
+    if not 1 <= k <= len(X):
+        raise ValueError(f"k must be between 1 and the {len(X)} rows; got {k}")
+    rows = X[np.random.default_rng(0).choice(len(X), min(len(X), 20 * k), replace=False)]
+    distinct = list({row.tobytes(): row for row in rows}.values())
+    return np.array([*distinct, *rows][:k], np.float64 if X.dtype == np.float64 else np.float32)
