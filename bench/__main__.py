@@ -77,8 +77,9 @@ def main() -> int:
     worker.configure(args.threads, args.avx2)
     # The project's pytest settings are meant for its tests; pytest-benchmark's own table shows only on request.
     isolated = ["-c", os.devnull, "--rootdir", str(Path(__file__).parent), "-p", "no:cacheprovider"]
-    quiet = ["-qq", "-s", "--tb=short"]
-    status = pytest.main([suite.__file__, *isolated, *quiet, *(pytest_options or ["--no-summary"])], plugins=[plan])
+    quiet = ["-qq", "-s", "--tb=short", "--no-summary"]
+    options = [*isolated, *quiet, *(pytest_options or ["--benchmark-quiet"])]
+    status = pytest.main([suite.__file__, *options], plugins=[plan])
     print(summary(results))
     if args.json:
         results.save(args.json)

@@ -25,7 +25,7 @@ CASES = {
         Case("china-256", datasets.china, 256, quick=True),
         Case("cities-1000", datasets.cities, 1000),
         Case("flights-8", datasets.flights, 8, quick=True),
-        Case("flights-64", lambda: datasets.flights().astype(np.float32), 64, quick=True),
+        Case("flights-64", lambda: datasets.flights().astype(np.float32), 64),
         Case("fashion-10", datasets.fashion, 10),
         Case("fashion-256", datasets.fashion, 256),
         Case("minilm-100", datasets.minilm, 100),

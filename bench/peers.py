@@ -21,16 +21,15 @@ class Contestant:
     settings: Mapping[str, Any] = field(default_factory=dict)
     threads_parameter: str | None = None  # Without one, the environment sets the number of threads.
     cls: str = "KMeans"
-    min_features: int = 1
 
     @property
     def library(self) -> Any:
         """Imported late, so that a process loads its own contestant's thread pools only."""
         return import_module(self.module)
 
-    def model(self, problem: Problem, *args: Any, cls: str | None = None, **settings: Any) -> Any:
+    def model(self, problem: Problem, *args: Any, **settings: Any) -> Any:
         threads = {self.threads_parameter: problem.threads} if self.threads_parameter else {}
-        return getattr(self.library, cls or self.cls)(*args, **self.settings, **threads, **settings)
+        return getattr(self.library, self.cls)(*args, **self.settings, **threads, **settings)
 
     def feed(self, X: np.ndarray) -> np.ndarray:
         """Give peers float16 and uint8 as float32: left to themselves, some would widen to the slower float64."""
@@ -66,20 +65,27 @@ def superkmeans(who: Contestant, problem: Problem) -> Outcome:
     every_row = {"sampling_fraction": 1.0, "max_points_per_cluster": len(X), "hierarchical": False}
     model = who.model(problem, problem.k, X.shape[1], iters=N_ITER, early_termination=False, **every_row)
     centers = model.train(X)
-    return Outcome(problem.X, centers, model.assign_training_points(X, centers), N_ITER)
+    # On quantised rows the shortcut is either slower than exact assignment or inexact.
+    assign = model.assign_training_points if model.quantizer_ == "f32" else model.assign
+    return Outcome(problem.X, centers, assign(X, centers), len(model.iteration_stats))
 
 
-# In running order: the likely winners come early, since the best time so far limits the rest.
+def superkmeans_with(quantizer: str) -> Contestant:
+    settings = {"quantizer": quantizer, "full_precision_final_centroids": True}  # Or SSE can be half as large again.
+    return Contestant("superkmeans", superkmeans, settings, "n_threads", "SuperKMeans")
+
+
+# In running order. The best peer's time so far limits those that follow.
 CONTESTANTS = {
     OURS: Contestant(OURS, like_sklearn, threads_parameter="n_jobs"),
     SKLEARN: Contestant("sklearn.cluster", like_sklearn),
     "intelex": Contestant("sklearnex.cluster", like_sklearn, threads_parameter="n_jobs"),
     "faiss": Contestant("faiss", faiss, cls="Kmeans"),
-    "faiss-super": Contestant("faiss", faiss, cls="SuperKmeans", min_features=32),
-    **{
-        f"superkmeans-{codes}": Contestant("superkmeans", superkmeans, {"quantizer": codes}, "n_threads", "SuperKMeans")
-        for codes in ("f32", "sq8", "lvq4", "rabitq")
-    },
+    "faiss-super": Contestant("faiss", faiss, cls="SuperKmeans"),
+    "superkmeans-f32": superkmeans_with("f32"),
     "sklearn-elkan": Contestant("sklearn.cluster", like_sklearn, {"algorithm": "elkan"}),
     "fastkmeanspp": Contestant("fastkmeanspp", fastkmeanspp, threads_parameter="n_jobs"),
+    # These two iterate on approximate distances, so read their SSE too. The lvq4 variant was never the fastest.
+    "superkmeans-sq8": superkmeans_with("sq8"),
+    "superkmeans-rabitq": superkmeans_with("rabitq"),
 }

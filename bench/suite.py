@@ -19,7 +19,7 @@ from bench.worker import Job, Worker, WorkerError
 
 MAX_ROUNDS = 3
 SLOW_SECONDS = 4.0  # No further round starts once a contestant has run this long.
-HOPELESS_FACTOR, HOPELESS_MARGIN = 1.5, 0.25  # Well above the noise of a first round, in ratio and in seconds.
+HOPELESS_FACTOR, HOPELESS_MARGIN = 1.2, 0.5  # Above the noise of a first round, in ratio and in seconds.
 
 
 class Staged(NamedTuple):

@@ -4,7 +4,7 @@ import ctypes
 import multiprocessing
 import os
 import re
-import sys
+import traceback
 import warnings
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from bench.peers import CONTESTANTS, OURS
 from bench.problem import Outcome, Problem
@@ -97,6 +98,8 @@ class Worker:
 def serve(job: Job, pipe: Connection) -> None:
     """Reply once when warm, then with seconds for each request. Scores follow the first seconds."""
     warnings.simplefilter("ignore")
+    if job.contestant != OURS:
+        silence()
     try:
         call = warmed_up(job)
         before = reset_peak_memory()
@@ -110,17 +113,30 @@ def serve(job: Job, pipe: Connection) -> None:
         while True:
             pipe.recv()
             pipe.send(timed(call)[0])
-    except Exception as error:
-        if job.contestant == OURS:
-            sys.excepthook(*sys.exc_info())
-        pipe.send(WorkerError(f"{type(error).__name__}: {' '.join(str(error).split())}"))
+    except Exception as error:  # noqa: BLE001 (peers refuse shapes with exceptions of any type)
+        traceback.print_exc()
+        reason = " ".join(str(error).split()).rpartition("' failed: ")[2]  # faiss leads with the C++ assertion.
+        pipe.send(WorkerError(f"{type(error).__name__}: {reason}"))
+
+
+def silence() -> None:
+    """Peers print notices from C++, past sys.stdout."""
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def share_blas_kernels() -> None:
+    """Make an OpenBLAS that loads later use NumPy's kernels. The old one in faiss takes a Zen 4 for a 2007 CPU."""
+    for pool in threadpool_info():
+        if pool["internal_api"] == "openblas":
+            os.environ["OPENBLAS_CORETYPE"] = pool["architecture"]
 
 
 def warmed_up(job: Job) -> Call:
     who, prepare = CONTESTANTS[job.contestant], TRACKS[job.track].prepare
+    if who.module == "faiss":
+        share_blas_kernels()
     problem = Problem(np.load(job.data), job.start, job.threads)
-    if problem.X.shape[1] < who.min_features:
-        raise ValueError(f"needs {who.min_features} or more features")
     call = prepare(who, problem)
     if job.contestant == OURS:
         call()  # Which kernels must be compiled depends on the whole problem.
