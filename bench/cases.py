@@ -35,7 +35,8 @@ CASES = {
 
 
 def file_case(path: Path, k: int, standardise: bool) -> Case:
-    return Case(f"{path.stem}-{k}", partial(datasets.from_file, path, standardise), k)
+    name = f"{path.stem}-std-{k}" if standardise else f"{path.stem}-{k}"
+    return Case(name, partial(datasets.from_file, path, standardise), k)
 
 
 def clustered(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
@@ -77,12 +78,13 @@ DTYPES = ("float64", "float32", "float16", "uint8")
 ROWS = (1_000, 3_001, 10_000, 30_011, 100_000, 300_007, 1_000_000, 3_000_017, 10_000_000)
 WIDTHS = (1, 2, 3, 5, 8, 12, 17, 32, 50, 64, 100, 128, 200, 384, 769, 1536)
 CLUSTERS = (2, 3, 5, 8, 10, 17, 33, 64, 100, 256, 500, 1024, 4096)
-MAX_WORK = 1e10  # scikit-learn makes 20 iterations of this much work in about three seconds on two cores.
+MAX_WORK = 1e10  # scikit-learn makes 20 iterations of this much work in a few seconds on two cores.
+MAX_VALUES = 125_000_000  # 1 GB in float64, of which the generators hold a few copies.
 
 
 def affordable(n: int, d: int, k: int) -> bool:
     """Whether a peer needs seconds at most. The addends stand for its cost per distance and per row."""
-    return 10 * k <= n and n * (d + 12) * (k + 40) <= MAX_WORK
+    return 10 * k <= n and n * d <= MAX_VALUES and n * (d + 12) * (k + 40) <= MAX_WORK
 
 
 def synthetic(kind: str, n: int, d: int, dtype: str, seed: int) -> np.ndarray:

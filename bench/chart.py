@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 
 from bench.results import Results
@@ -13,8 +14,6 @@ COLOURS = {"fastest peer": "#1f6fb2", "scikit-learn": "#f0a24b"}
 
 
 def draw_track(axes: Axes, cases: list[str], ratios: dict[str, dict[str, float]]) -> None:
-    if ratios["fastest peer"] == ratios.get("scikit-learn"):
-        ratios = {"scikit-learn": ratios["scikit-learn"]}
     height = 0.8 / len(ratios)
     for index, (rival, by_case) in enumerate(ratios.items()):
         places = np.array([cases.index(case) for case in by_case]) - 0.4 + (index + 0.5) * height
@@ -30,7 +29,7 @@ def draw_track(axes: Axes, cases: list[str], ratios: dict[str, dict[str, float]]
 def draw(results: Results, tracks: list[str]) -> Figure:
     cases = list(dict.fromkeys(case for track in tracks for case in results.tracks[track]))
     figure = Figure(figsize=(1.5 + 4 * len(tracks), 1.5 + 0.4 * len(cases)), layout="constrained")
-    legend = {}
+    legend: dict[str | None, Container] = {}
     for axes, track in zip(figure.subplots(1, len(tracks), sharey=True, squeeze=False)[0], tracks, strict=True):
         draw_track(axes, cases, results.ratios(track))
         axes.set_title(track)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.peers import OURS, SKLEARN
+from bench.tracks import TRACKS
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Results:
         for case, race in self.tracks[track].items():
             for rival, ratio in speedups(race).items():
                 ratios[rival][case] = ratio
+        if set(TRACKS[track].contestants) == {OURS, SKLEARN}:
+            ratios.pop("fastest peer", None)  # It would repeat scikit-learn.
         return ratios
 
     def save(self, path: Path) -> None:

@@ -55,10 +55,15 @@ class Plan:
 
     @pytest.fixture(scope="module")
     def case(self, request: pytest.FixtureRequest) -> Iterator[Staged]:
-        name, X, k = request.param.name, request.param.load(), request.param.k
+        name, k = request.param.name, request.param.k
+        try:
+            X = request.param.load()
+            start = choose_start(X, k)
+        except (ImportError, OSError, ValueError) as error:
+            pytest.exit(f"{name}: {error}", returncode=1)  # Or each of the case's tests would repeat it.
         with TemporaryDirectory() as folder:
             shape = f"{len(X):,} x {X.shape[1]} {X.dtype}, k={k}"
-            staged = Staged(name, shape, Path(folder, "X.npy"), choose_start(X, k))
+            staged = Staged(name, shape, Path(folder, "X.npy"), start)
             np.save(staged.path, X)
             del X
             yield staged
