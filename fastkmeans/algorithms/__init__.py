@@ -1,0 +1,1 @@
+"""Control flow in plain Python, over any kind of data."""

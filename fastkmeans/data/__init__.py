@@ -1,0 +1,1 @@
+"""Where rows live. Each kind of data offers the interface of `base`."""

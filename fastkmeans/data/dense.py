@@ -1,0 +1,81 @@
+"""Rows in a dense array."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastkmeans.engine.assigner import Assigner
+from fastkmeans.engine.distances import all_distances
+from fastkmeans.engine.seeder import Seeder
+from fastkmeans.engine.source import Source
+from fastkmeans.engine.sums import Sums
+from fastkmeans.kernels import exact
+from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
+from fastkmeans.totals import Totals
+
+UNWEIGHTED = np.empty(0)
+
+
+class DenseRun:
+    def __init__(self, source: Source, weights: Doubles, assigner: Assigner) -> None:
+        self._source, self._weights, self._assigner = source, weights, assigner
+        self.labels = assigner.labels
+        self._sums: Sums | None = None
+
+    def assign(self, centers: Doubles) -> Totals:
+        if self._sums is None:
+            self._sums = Sums(self._source, self._weights, self.labels, centers)
+        for rows in self._assigner.sweep(centers):
+            self._sums.follow(rows)
+        return self._sums.totals(centers)
+
+    def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
+        source, distances = self._source, np.empty(self._source.n)
+        source.run(exact.own_distances, (centers, self.labels, distances), 1024, source.exact_cost + source.read_cost)
+        if len(self._weights):
+            distances[self._weights == 0] = 0
+        # Which of the farthest rows goes to which cluster follows NumPy's partition, as in scikit-learn.
+        farthest = np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]
+        farthest = farthest[distances[farthest] > 0]
+        if not len(farthest):
+            return None
+        assert self._sums is not None
+        kept, self.labels[farthest] = self.labels[farthest], empty[: len(farthest)]
+        for rows in source.blocks():
+            self._sums.follow(rows)
+        totals = self._sums.totals(centers)
+        self.labels[farthest] = kept
+        return totals
+
+
+class Dense:
+    """`reused` says that X will be read many times, which makes caches worth building."""
+
+    def __init__(self, X: Array, weights: Doubles | None, n_jobs: int | None, *, reused: bool) -> None:
+        self._source, self._reused = Source(X, n_jobs, reused=reused), reused
+        self.shape, self.weights = X.shape, weights
+        self._weights = UNWEIGHTED if weights is None else weights
+
+    def take(self, indices: Longs) -> Doubles:
+        return self._source.take(indices)
+
+    def seeder(self, n_trials: int) -> Seeder:
+        return Seeder(self._source, self._weights, n_trials)
+
+    def start(self, labels: Ints | None = None) -> DenseRun:
+        return DenseRun(self._source, self._weights, Assigner(self._source, labels, reused=self._reused))
+
+    def variance(self, totals: Totals) -> float:
+        if self.weights is not None:
+            together = Assigner(self._source, np.zeros(self.shape[0], np.int32))
+            heaviest = totals.means[[totals.weights.argmax()]]
+            totals = DenseRun(self._source, np.sign(self.weights), together).assign(heaviest)
+        return totals.variance
+
+    def predict(self, centers: Doubles) -> Ints:
+        assigner = Assigner(self._source, reused=False)
+        for _ in assigner.sweep(centers):
+            pass
+        return assigner.labels
+
+    def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
+        return all_distances(self._source, centers, dtype)

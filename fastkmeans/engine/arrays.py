@@ -1,0 +1,24 @@
+"""Arrays shaped for SIMD."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastkmeans.kernels.rows import Array
+
+CACHE_LINE = 64
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None) -> Array:
+    """An array that starts on a cache line: a vector load that straddles two costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    if fill is not None:
+        array.fill(fill)
+    return array

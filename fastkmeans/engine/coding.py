@@ -1,0 +1,45 @@
+"""Memory for codes and panels."""
+
+import numpy as np
+
+from fastkmeans.engine.arrays import aligned, round_up
+from fastkmeans.engine.source import Source, as_rows
+from fastkmeans.kernels import codes as kernels
+from fastkmeans.kernels.codes import STATS, Codes, Panels
+from fastkmeans.kernels.rows import Doubles, Floats, Ints
+from fastkmeans.kernels.target import PANEL
+from fastkmeans.parallel import Scratches
+
+CACHE_SHARE = 0.75  # of the budget; bounds get the rest
+
+
+class Coder:
+    """Makes the int8 or the float32 codes of one source. With `cached`, X's int8 codes are kept if they fit."""
+
+    def __init__(self, source: Source, *, int8: bool, cached: bool) -> None:
+        self.source = source
+        self._dtype, self._per_word = (np.int32, 4) if int8 else (np.float32, 1)
+        self._padded = round_up(source.d, PANEL)
+        self._buffer = self.new_buffer()
+        keep = int8 and cached and source.n * self._padded <= CACHE_SHARE * source.budget
+        if keep and source.codes is None:
+            codes, cost = self.new_codes(source.n), 30 + source.d / 4 + source.read_cost
+            source.run(kernels.encode_rows, (source.frame, codes), 512, cost, Scratches(self.new_buffer))
+            source.codes = codes
+        self.cache = source.codes if keep and source.codes is not None else self.new_codes(0)
+
+    def new_codes(self, count: int) -> Codes:
+        return Codes(aligned((count, self._padded // self._per_word), self._dtype), np.empty((count, STATS), np.float32))
+
+    def new_buffer(self) -> Floats:
+        return aligned((self._padded,), np.float32)
+
+    def new_panels(self, k: int) -> Panels:
+        count = round_up(k, PANEL)
+        codes = self.new_codes(count)
+        codes.words[k:], codes.stats[k:], codes.stats[k:, kernels.BASE] = 0, 0, np.inf
+        words = aligned((count // PANEL, -(-self.source.d // self._per_word), PANEL), self._dtype)
+        return Panels(codes, words, aligned((count // PANEL, STATS, PANEL), np.float32), aligned((count,), self._dtype))
+
+    def fill_panels(self, panels: Panels, centers: Doubles, names: Ints) -> None:
+        kernels.fill_panels(as_rows(centers), names, self.source.center_frame, panels, self._buffer)

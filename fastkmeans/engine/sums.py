@@ -1,0 +1,64 @@
+"""The clusters' running totals, and their repair when rounding has worn them."""
+
+import numpy as np
+
+from fastkmeans import parallel
+from fastkmeans.engine.arrays import round_up
+from fastkmeans.engine.source import Source
+from fastkmeans.errors import not_finite
+from fastkmeans.kernels import sums as kernels
+from fastkmeans.kernels.rows import Doubles, Ints, Rows
+from fastkmeans.totals import Totals
+
+MAX_STRIPES = 16
+MAX_STRIPED_VALUES = 2**19  # every pass adds the stripes up, so together they stay within the cache
+# A rebuild gains 16 digits on the distance from anchor to cluster, and float64 squares span 300.
+MAX_REBUILDS = 24
+
+
+class Sums:
+    """Totals that follow `labels`. The first centres are the first anchors."""
+
+    def __init__(self, source: Source, weights: Doubles, labels: Ints, centers: Doubles) -> None:
+        self._source, self._weights, self._labels = source, weights, labels
+        k, width = len(centers), round_up(source.d, 8)
+        stripes = min(MAX_STRIPES, MAX_STRIPED_VALUES // (k * width), source.n // max(32 * k, kernels.STRIPE_RUN))
+        stripes = 1 << max(stripes, 1).bit_length() - 1
+        anchors = np.zeros((k, width))
+        anchors[:, : source.d] = centers
+        records = np.zeros((stripes, k, width + kernels.TALLIES))
+        self._ledger = kernels.Ledger(records, anchors, np.full(source.n, kernels.UNCOUNTED, np.int32))
+        self._moving = 1.0  # the share of rows that the next pass is expected to move
+        self._moved = 0
+
+    def follow(self, rows: Rows) -> None:
+        """Apply the moves of one block."""
+        source, stripes = self._source, len(self._ledger.records)
+        cost = len(rows.values) / stripes * (0.5 + self._moving * (4 * source.exact_cost + source.read_cost))
+        args = (rows, self._weights, self._labels, self._ledger)
+        self._moved += parallel.run(kernels.move_rows, args, range(stripes), cost, source.n_jobs)
+
+    def totals(self, centers: Doubles) -> Totals:
+        """The totals after all blocks have been followed."""
+        means, summary = np.empty_like(centers), np.empty((4, len(centers)))
+        moved = self._moved
+        for _ in range(MAX_REBUILDS):
+            worn = kernels.summarise(self._ledger, centers, means, summary)
+            if worn < 0:
+                raise not_finite(self._source.X)
+            if worn == 0 or not self._rebuild(summary[kernels.WORN], means):
+                break
+        self._moving, self._moved = moved / self._source.n, 0
+        return Totals(means, summary[kernels.WEIGHTS], summary[kernels.SCATTERS], summary[kernels.ERRORS], moved)
+
+    def _rebuild(self, flags: Doubles, means: Doubles) -> bool:
+        """Sum the worn clusters afresh about their means. Returns False if that could change nothing."""
+        records, anchors, counted = self._ledger
+        d, worn = self._source.d, flags > 0
+        if np.array_equal(anchors[worn, :d], means[worn]) and not records[:, worn, -kernels.TALLIES + kernels.LOST_WEIGHT].any():
+            return False
+        records[:, worn], anchors[worn, :d] = 0, means[worn]
+        kernels.forget(flags, counted)
+        for rows in self._source.blocks():
+            self.follow(rows)
+        return True

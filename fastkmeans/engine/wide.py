@@ -1,0 +1,89 @@
+"""State of the wide screen: groups of neighbouring centres, and a bound for each row and group."""
+
+import numpy as np
+
+from fastkmeans.engine.arrays import aligned, round_up
+from fastkmeans.engine.coding import Coder
+from fastkmeans.engine.source import as_rows
+from fastkmeans.kernels import wide as kernels
+from fastkmeans.kernels.rows import Doubles, Ints, Rows
+from fastkmeans.kernels.target import LANES, PANEL
+from fastkmeans.kernels.wide import WORD
+from fastkmeans.parallel import Scratches
+
+BATCH_BYTES = 2**20  # of codes and floors: about one core's L2 cache
+MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its bookkeeping outweigh it
+
+
+def tile_cost(d: int, k: float, *, int8: bool) -> float:
+    """The cost of comparing one encoded row with k centres."""
+    return 90 + -(-k // PANEL) * (d / (4 if int8 else 1) + 14) * 9 / LANES
+
+
+def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
+    """An order of the points in which each run of `span` lies close together, by repeated balanced bisection."""
+    if len(points) <= span:
+        return np.arange(len(points), dtype=np.int32)
+    offsets = points - points.mean(axis=0)
+    cut = round_up(len(points) // 2, span)
+    along = np.einsum("cj,j->c", offsets, offsets[np.einsum("cj,cj->c", offsets, offsets).argmax()])
+    for _ in range(3):
+        along = np.einsum("cj,j->c", offsets, np.einsum("c,cj->j", np.sign(along - np.partition(along, cut - 1)[cut - 1]), offsets))
+    order = np.argsort(along).astype(np.int32)
+    return np.concatenate([half[order_by_neighbourhood(points[half], span)] for half in (order[:cut], order[cut:])])
+
+
+class WideScreen:
+    def __init__(self, coder: Coder, centers: Doubles, cost: float, *, bounded: bool) -> None:
+        source, k = coder.source, len(centers)
+        self._coder, self._cost = coder, cost
+        panels = coder.new_panels(k)
+        count, depth = panels.words.shape[:2]
+        affordable = max(1, source.spare_bytes // (4 * source.n))
+        span = PANEL * max(-(-count // affordable), -(-MIN_GROUP_WORK // depth)) if bounded else PANEL * min(count, 8)
+        n_groups = -(-k // span)
+        names = np.zeros(count * PANEL, np.int32)
+        names[:k] = np.arange(k)
+        if bounded:
+            frame = source.center_frame
+            points = np.clip((centers - frame.origin[: source.d]) * frame.scale, -1e9, 1e9)
+            names[:k] = order_by_neighbourhood(points.astype(np.float32), span)
+        positions = np.argsort(names[:k]).astype(np.int32)
+        self._centers = kernels.Centers(centers, panels, names, positions // span, positions, span, n_groups)
+        self._bounds = kernels.Bounds(
+            upper=np.full(source.n * bounded, np.inf, np.float32),
+            lower=np.zeros(source.n * bounded * n_groups + WORD, np.float32),
+            own_travel=np.zeros(k, np.float32),
+            group_travel=np.zeros(round_up(n_groups, WORD), np.float32),
+        )
+        fitting = BATCH_BYTES // (4 * (depth + len(names)))
+        self._batch = round_up(min(max(fitting, 64), 256, source.n), PANEL)
+        self._grain = min(8 * self._batch, round_up(source.n // 8 + 1, PANEL))
+        self._scratches = Scratches(self._make_scratch)
+
+    def _make_scratch(self) -> kernels.Scratch:
+        batch, groups = self._batch, len(self._bounds.group_travel)
+        return kernels.Scratch(
+            codes=self._coder.new_codes(batch),
+            buffer=self._coder.new_buffer(),
+            numbers=np.empty(batch, np.int64),
+            limits=np.empty(batch, np.float32),
+            marks=np.empty((groups // WORD, batch), np.int32),
+            slots=np.empty(batch + PANEL, np.int32),
+            sources=np.empty(batch + PANEL, np.int64),
+            floors=aligned((batch, len(self._centers.names) | PANEL), np.float32),  # an odd stride spreads over the cache
+            minima=aligned((batch, groups), np.float32),
+            leaders=np.empty(batch, np.int32),
+            settled=np.full(groups, np.inf, np.float32),
+        )
+
+    def aim(self, centers: Doubles) -> None:
+        previous, self._centers = self._centers.exact, self._centers._replace(exact=centers)
+        self._coder.fill_panels(self._centers.panels, centers, self._centers.names)
+        if len(self._bounds.upper):
+            kernels.add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
+
+    def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
+        source = self._coder.source
+        args = (source.frame, self._coder.cache, self._centers, self._bounds, labels)
+        return source.run(kernels.assign, args, self._grain, self._cost, self._scratches, rows)

@@ -1,0 +1,146 @@
+"""What every estimator with centres shares: first centres before a fit, and all that follows one."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastkmeans.algorithms.lloyd import Solution
+from fastkmeans.algorithms.seeding import Random, Seeds, greedy_plusplus, random_rows
+from fastkmeans.data.base import Data
+from fastkmeans.estimators.inputs import check_centers, check_rows, open_data, result_dtype
+from fastkmeans.estimators.parameters import RULES, Rule, check_parameters, is_array_like
+from fastkmeans.kernels.rows import Array, Doubles
+
+
+class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """A model that is its `cluster_centers_`."""
+
+    _rules: ClassVar[Mapping[str, Rule]] = RULES
+    cluster_centers_: Array
+
+    def predict(self, X: ArrayLike) -> Any:
+        """Find the nearest centre of each row, exactly; the lowest index wins a tie.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        labels : int32 array of shape (n_samples,)
+        """
+        _, data, centers = self._open(X)
+        return data.predict(centers)
+
+    def transform(self, X: ArrayLike) -> Any:
+        """Give the Euclidean distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+            float32 if X and the centres both are, else float64.
+        """
+        rows, data, centers = self._open(X)
+        return data.distances(centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(self.cluster_centers_))))
+
+    def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """Give the opposite of the inertia of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        score : float
+        """
+        _, data, centers = self._open(X, sample_weight)
+        return -data.start().assign(centers).inertia
+
+    def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
+        """Fit, and return the distances from X to the centres."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _open(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> tuple[Any, Data, Doubles]:
+        if not hasattr(self, "cluster_centers_"):
+            check_is_fitted(self, "cluster_centers_")
+        check_parameters(type(self).__name__, {"n_jobs": self.n_jobs})
+        # People assign to cluster_centers_, so it is input like any other.
+        centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_")
+        self.__dict__.setdefault("n_features_in_", centers.shape[1])
+        rows = check_rows(X, self, reset=False)
+        if rows.shape[1] != centers.shape[1]:
+            raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
+        return rows, open_data(rows, sample_weight, self.n_jobs, reused=False), centers
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Check the parameters, and leave the model as it was if the fit fails or is interrupted."""
+        before = self.__dict__.copy()
+        check_parameters(type(self).__name__, before, self._rules)
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _count_starts(self, default: int) -> int:
+        """Resolve `n_init`; `default` is for "auto" with a cheap, random `init`."""
+        given = is_array_like(self.init)
+        if self.n_init == "auto":
+            return 1 if given or self.init == "k-means++" else default
+        if given and self.n_init != 1:
+            warnings.warn(
+                f"Explicit initial center position passed: performing only one init in {type(self).__name__} "
+                f"instead of n_init={self.n_init}.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return 1 if given else int(self.n_init)
+
+    def _seed(self, rows: Any, data: Data, k: int, random: Random) -> Seeds:
+        if isinstance(self.init, str):
+            return (greedy_plusplus if self.init == "k-means++" else random_rows)(data, k, random)
+        centers = self.init if is_array_like(self.init) else self.init(rows, k, random_state=random)
+        return Seeds(check_centers(centers, k, data.shape[1]))
+
+    def _publish(self, solution: Solution, dtype: np.dtype[Any]) -> None:
+        k, distinct = len(solution.centers), np.count_nonzero(solution.totals.weights)
+        if distinct < k:
+            warnings.warn(
+                f"Number of distinct clusters ({distinct}) found smaller than n_clusters ({k}). "
+                "Possibly due to duplicate points in X.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.cluster_centers_ = solution.centers.astype(dtype)
+        self.labels_ = solution.labels
+        self.inertia_ = solution.totals.inertia
+        self.n_iter_ = solution.n_iter

@@ -1,0 +1,70 @@
+"""Checks of parameters, worded as scikit-learn words them."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastkmeans.algorithms.seeding import Random
+from fastkmeans.errors import InvalidParameterError
+
+
+class Rule(NamedTuple):
+    accepts: Callable[[Any], bool]
+    wording: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(lambda value: self.accepts(value) or other.accepts(value), f"{self.wording} or {other.wording}")
+
+
+def one_of(*options: str) -> Rule:
+    return Rule(lambda value: isinstance(value, str) and value in options, f"a str among {{{repr(options)[1:-1].rstrip(',')}}}")
+
+
+def integer(least: int) -> Rule:
+    return Rule(lambda value: isinstance(value, Integral) and value >= least, f"an int in the range [{least}, inf)")
+
+
+def is_array_like(value: Any) -> bool:
+    sized = hasattr(value, "__len__") or hasattr(value, "shape") or hasattr(value, "__array__")
+    return sized and not np.isscalar(value)
+
+
+NONE = Rule(lambda value: value is None, "None")
+BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a bool")
+COUNT = integer(1)
+NON_NEGATIVE = Rule(lambda value: isinstance(value, Real) and 0 <= value < np.inf, "a float in the range [0.0, inf)")
+CALLABLE = Rule(callable, "a callable")
+ARRAY = Rule(is_array_like, "an array-like")
+SEED = Rule(lambda value: isinstance(value, Integral) and 0 <= value < 2**32, "an int in the range [0, 2**32 - 1]")
+
+# A name means the same wherever it appears; an estimator overrides a rule only where it accepts less.
+RULES = {
+    "n_clusters": COUNT,
+    "init": one_of("k-means++", "random") | CALLABLE | ARRAY,
+    "n_init": one_of("auto") | COUNT,
+    "max_iter": COUNT,
+    "tol": NON_NEGATIVE,
+    "verbose": integer(0) | BOOLEAN,
+    "random_state": SEED | Rule(lambda value: isinstance(value, Random), "a RandomState, a Generator") | NONE,
+    "copy_x": BOOLEAN,
+    "algorithm": one_of("lloyd", "elkan"),
+    "n_jobs": Rule(lambda value: isinstance(value, Integral) and value != 0, "an int other than 0") | NONE,
+    "n_local_trials": COUNT | NONE,
+    "return_n_iter": BOOLEAN,
+}
+
+
+def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES) -> None:
+    """Check those of `values` that have a rule."""
+    for name, value in values.items():
+        if name in rules and not rules[name].accepts(value):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {owner} must be {rules[name].wording}. Got {value!r} instead."
+            )
+
+
+def make_random(random_state: int | Random | None) -> Random:
+    return random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)

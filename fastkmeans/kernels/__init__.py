@@ -1,0 +1,1 @@
+"""Compiled code: arrays in, arrays out. Kernels allocate nothing and check no bounds."""

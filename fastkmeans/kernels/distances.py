@@ -1,0 +1,72 @@
+"""All distances from rows to centres, summed as squared differences so that no offset can cancel digits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.claims import claims
+from fastkmeans.kernels.exact import squared_distance
+from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.memory import consecutive, load, put, spread, store, store_where
+from fastkmeans.kernels.rows import Array, Doubles, Longs, Rows, read
+from fastkmeans.kernels.simd import any_lane, bits, convert, fma, lane_numbers, lowest_bit, mask_of, repeat, splat, split, sqrt
+from fastkmeans.kernels.target import LANES, TILE_ROWS
+from fastkmeans.kernels.vector import Vec
+
+
+class Columns(NamedTuple):
+    """Centres in the dtype of the result."""
+
+    exact: Doubles  # (k, d)
+    panels: Array  # (k / LANES rounded up, d, LANES), padded with a real centre
+    smallest: float  # a sum of squares below this may have lost digits to underflow
+
+
+@inlined
+def stage(rows: Rows, first: int, stop: int, staged: Array) -> None:
+    """Convert rows first..stop into `staged`, whose width is d rounded up to LANES."""
+    d = rows.values.shape[1]
+    for i in range(first, stop):
+        for j in range(0, d, LANES):
+            store(staged, (i - first) * staged.shape[1] + j, read(rows, i, j, lane_numbers(LANES) < d - j, staged))
+
+
+@inlined
+def tile_squares(staged: Array, slot: int, panels: Array, panel: int) -> Vec:
+    """Squared distances from TILE_ROWS staged rows to a panel: one run of LANES lanes for each row."""
+    d, picked = panels.shape[1], consecutive(slot, TILE_ROWS)
+    sums = repeat(convert(splat(np.int32(0), LANES), staged), TILE_ROWS)
+    for j in range(d):
+        gaps = spread(staged, picked, j, LANES) - repeat(load(panels, (panel * d + j) * LANES, LANES), TILE_ROWS)
+        sums = fma(gaps, gaps, sums)
+    return sums
+
+
+@kernel
+def fill_distances(share: Longs, rows: Rows, columns: Columns, out: Array, staged: Array) -> int:
+    """Write out[row, centre]. Returns how many distances are not finite."""
+    k, invalid = columns.exact.shape[0], 0
+    for lo, hi in claims(share):
+        for first in range(lo, hi, staged.shape[0]):
+            stop = min(first + staged.shape[0], hi)
+            stage(rows, first, stop, staged)
+            for c in range(0, k, LANES):
+                inside = lane_numbers(LANES) < k - c
+                for start in range(first, stop, TILE_ROWS):
+                    block, i = tile_squares(staged, start - first, columns.panels, c // LANES), start
+                    for distances in split(sqrt(block), LANES):
+                        store_where(out, i * k + c, distances, inside & mask_of(-1 if i < stop else 0, LANES))
+                        i += 1
+                    unsafe = ~((block > columns.smallest) & (block < np.inf))
+                    if any_lane(unsafe):
+                        i = start
+                        for lanes in split(unsafe, LANES):
+                            redo = bits(lanes & inside) if i < stop else 0
+                            while redo:
+                                rival = c + lowest_bit(redo)
+                                redo &= redo - 1
+                                square = squared_distance(rows, i, columns.exact, rival)
+                                put(out, i * k + rival, np.sqrt(square))
+                                invalid += not square < np.inf
+                            i += 1
+    return invalid

@@ -1,0 +1,287 @@
+"""The float32 screen for rows of few columns: rows lie across the lanes and centres are broadcast.
+
+It sums squared differences, so a distance D in the frame is off by at most slack(d) * D + OFFSET_SLACK * |x| + TINY.
+The first term covers the d + 3 roundings of the sum, and the second the rounding of x and of the centre, whose length
+is at most |x| + D; each is at least doubled, which pays for the roundings of the bounds themselves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.claims import claims
+from fastkmeans.kernels.exact import advance, drift, squared_distance
+from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.memory import append_where, get, load, load_where, lookup, pick_rows, put, spread, store
+from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows, read
+from fastkmeans.kernels.simd import (
+    any_lane,
+    bits,
+    convert,
+    fma,
+    greatest,
+    lane_numbers,
+    least,
+    lowest_bit,
+    maximum,
+    minimum,
+    reinterpret,
+    repeat,
+    splat,
+    split,
+    sqrt,
+    transpose,
+    where,
+)
+from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.vector import Vec
+
+TILE = 2 * LANES  # rows
+STEP = 4  # centres that a tile meets at once, and columns that are packed at once
+OFFSET_SLACK = 2.0**-22
+TINY = 2.0**-55  # covers squares that underflow
+FAR = 1e18  # a distance whose square overflows is at least this
+REACH = 2.125  # centres beyond twice a row's distance from its anchor cannot win; the rest buys a margin
+
+
+class Centers(NamedTuple):
+    exact: Doubles  # (k, d)
+    points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
+    columns: Floats  # (d, k rounded up to LANES), padded with infinity; empty unless rows are grouped by anchor
+    listed: Ints  # the centres to compare when rows are not grouped, padded to STEP
+
+
+class Margins(NamedTuple):
+    """A row keeps its label while expiry[row] > travel[label]. With no `expiry`, every row is due."""
+
+    expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
+    travel: Floats  # (max(k, LANES),): the most that a member's lead can have shrunk since the start
+
+
+class Scratch(NamedTuple):
+    tile: Floats  # (d rounded up to STEP, TILE)
+    due: Ints  # (grain + TILE,)
+    grouped: Ints  # (grain + TILE,)
+    ends: Ints  # (k + 1,)
+    gaps: Floats  # (k rounded up to LANES,): squared distances from the anchor
+    nearby: Ints  # (k + 2 * LANES,)
+    winners: Ints  # (TILE,)
+    expiries: Floats  # (TILE,)
+    nearest: Doubles  # (TILE,)
+    numbers: Longs  # (TILE,): the rows in the tile
+
+
+@inlined
+def slack(d: int) -> float:
+    return (d + 16) * 2.0**-24
+
+
+@kernel
+def aim(previous: Rows, centers: Centers, frame: Frame, travel: Floats) -> None:
+    """Write the centres in the frame, and add to each cluster's travel its own drift and the largest of the others."""
+    (k, d), padded = centers.exact.shape, centers.columns.shape[1]
+    largest = second = 0.0
+    for c in range(k):
+        for j in range(d):
+            value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
+            put(centers.points, c * d + j, value)
+            if padded:
+                put(centers.columns, j * padded + c, value)
+        moved = drift(previous, centers.exact, c, frame.scale)
+        largest, second = max(largest, moved), max(second, min(largest, moved))
+    for c in range(k):
+        moved = drift(previous, centers.exact, c, frame.scale)
+        advance(travel, c, moved + (second if moved == largest else largest))
+
+
+@inlined
+def pack(rows: Rows, frame: Frame, numbers: Longs, tile: Floats, at: int, at_end: bool) -> None:
+    """Write the TILE numbered rows into the frame, as columns, from offset `at` of `tile`.
+
+    The last columns of a row spill into the next unless `at_end`; what they write is never read.
+    """
+    d = rows.values.shape[1]
+    for half in range(0, TILE, LANES):
+        picked = pick_rows(numbers, half, LANES)
+        for j in range(0, d, STEP):
+            if at_end:
+                block = read(rows, picked, j, lane_numbers(STEP) < d - j, frame.origin)
+            else:
+                block = read(rows, picked, j, STEP, frame.origin)
+            shifted = (block - repeat(load(frame.origin, j, STEP), LANES)) * frame.scale
+            to = at + j * TILE + half
+            for column in split(transpose(convert(shifted, np.float32)), LANES):
+                store(tile, to, column)
+                to += TILE
+
+
+@inlined
+def score(tile: Floats, at: int, points: Floats, picked: tuple[int, ...]) -> Vec:
+    """Squared distances from the tile's rows to STEP points: one run of TILE lanes for each point."""
+    gaps = repeat(load(tile, at, TILE), STEP) - spread(points, picked, 0, TILE)
+    sums = gaps * gaps
+    for j in range(1, points.shape[1]):
+        gaps = repeat(load(tile, at + j * TILE, TILE), STEP) - spread(points, picked, j, TILE)
+        sums = fma(gaps, gaps, sums)
+    return sums
+
+
+@inlined
+def _distances_to(tile: Floats, points: Floats, c: int) -> tuple[Vec, Vec]:
+    """The tile's distances to one point, and to the origin."""
+    d = points.shape[1]
+    sums = norms = splat(np.float32(0), TILE)
+    for j in range(d):
+        column = load(tile, j * TILE, TILE)
+        gaps = column - get(points, c * d + j)
+        sums, norms = fma(gaps, gaps, sums), fma(column, column, norms)
+    return sqrt(sums), sqrt(norms)
+
+
+@inlined
+def _two_nearest(tile: Floats, points: Floats, listed: Ints, count: int) -> tuple[Vec, Vec, Vec]:
+    """Each row's nearest listed point, its distance, and the runner-up's distance."""
+    # Squares order as their bits do, with NaN last, and integer comparisons leave the float units free.
+    best = second = reinterpret(splat(np.float32(np.inf), TILE), np.uint32)
+    winner = splat(np.int32(0), TILE)
+    for first in range(0, count, STEP):
+        position = first
+        for squares in split(reinterpret(score(tile, 0, points, pick_rows(listed, first, STEP)), np.uint32), TILE):
+            winner = where(squares < best, get(listed, position), winner)
+            second = minimum(second, maximum(best, squares))
+            best = minimum(best, squares)
+            position += 1
+    return winner, sqrt(reinterpret(best, np.float32)), sqrt(reinterpret(second, np.float32))
+
+
+@inlined
+def _collect_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> int:
+    """List the rows that may have changed cluster, as offsets from lo."""
+    count = 0
+    for first in range(lo, hi, LANES):
+        chosen = lane_numbers(LANES) < hi - first
+        if margins.expiry.size:
+            travel = lookup(margins.travel, load_where(labels, first, chosen))
+            chosen = chosen & ~(load_where(margins.expiry, first, chosen) > travel)
+        count = append_where(due, count, lane_numbers(LANES) + (first - lo), chosen)
+    return count
+
+
+@inlined
+def _group_by_label(lo: int, count: int, labels: Ints, scratch: Scratch) -> None:
+    """Counting sort of the due rows. Afterwards cluster c ends at ends[c] of `grouped`."""
+    due, ends = scratch.due, scratch.ends
+    for c in range(ends.size):
+        put(ends, c, 0)
+    for p in range(count):
+        c = get(labels, lo + get(due, p)) + 1
+        put(ends, c, get(ends, c) + 1)
+    for c in range(1, ends.size):
+        put(ends, c, get(ends, c) + get(ends, c - 1))
+    for p in range(count):
+        c = get(labels, lo + get(due, p))
+        end = get(ends, c)
+        put(scratch.grouped, end, get(due, p))
+        put(ends, c, end + 1)
+
+
+@inlined
+def _measure_gaps(centers: Centers, anchor: int, gaps: Floats) -> None:
+    d, padded = centers.columns.shape
+    for first in range(0, padded, LANES):
+        sums = splat(np.float32(0), LANES)
+        for j in range(d):
+            gap = load(centers.columns, j * padded + first, LANES) - get(centers.points, anchor * d + j)
+            sums = fma(gap, gap, sums)
+        store(gaps, first, sums)
+
+
+@inlined
+def _list_nearby(k: int, radius: float, gaps: Floats, nearby: Ints) -> tuple[int, float]:
+    """List the centres within `radius` of the anchor. Returns their count and the distance of the next one."""
+    count, beyond = 0, splat(np.float32(FAR * FAR), LANES)
+    for first in range(0, k, LANES):
+        squares, names = load(gaps, first, LANES), lane_numbers(LANES) + first
+        outside = squares > radius * radius
+        beyond = minimum(where(outside, squares, beyond), beyond)
+        count = append_where(nearby, count, names, ~outside & (names < k))
+    store(nearby, count, splat(np.int32(k), STEP))
+    return count, np.sqrt(least(beyond))
+
+
+@inlined
+def _settle(rows: Rows, centers: Centers, listed: Ints, count: int, close: int, limit: Vec, scratch: Scratch) -> int:
+    """Decide the rows in the bit set `close` among the centres within `limit`. Returns 1 if one is not finite."""
+    store(scratch.nearest, 0, splat(np.inf, TILE))
+    for position in range(count):
+        c = get(listed, position)
+        contenders = close & ~bits(_distances_to(scratch.tile, centers.points, c)[0] > limit)
+        while contenders and c < centers.exact.shape[0]:
+            p = lowest_bit(contenders)
+            contenders &= contenders - 1
+            distance = squared_distance(rows, get(scratch.numbers, p), centers.exact, c)
+            if distance < get(scratch.nearest, p):  # lists ascend, so a tie stays with the lowest index
+                put(scratch.nearest, p, distance)
+                put(scratch.winners, p, c)
+    return 1 if close & ~bits(load(scratch.nearest, 0, TILE) < np.inf) else 0
+
+
+@inlined
+def _screen_tile(rows: Rows, centers: Centers, anchor: int, travel: Floats, scratch: Scratch) -> int:
+    """Write the packed tile's winners and expiries. A negative anchor means that all listed centres compete."""
+    k, d = centers.exact.shape
+    up, down = 1 + slack(d), 1 - slack(d)
+    to_anchor, lengths = _distances_to(scratch.tile, centers.points, max(anchor, 0))
+    error = fma(lengths, OFFSET_SLACK, TINY)
+    listed, count, floor = centers.listed, centers.listed.size, splat(np.float32(FAR), TILE)
+    if anchor >= 0:
+        # The anchor is no longer than x plus their distance, so `error` and the slack cover its gaps as well.
+        detour = fma(to_anchor, up * up, error * 2.0)
+        radius = REACH * up * greatest(minimum(detour, np.inf))
+        count, beyond = _list_nearby(k, radius, scratch.gaps, scratch.nearby)
+        listed, floor = scratch.nearby, beyond * down - detour
+    winner, best, second = _two_nearest(scratch.tile, centers.points, listed, count)
+    ceiling = fma(best, up, error)
+    margin = minimum(floor, minimum(second, FAR) * down - error) - ceiling
+    store(scratch.winners, 0, winner)
+    store(scratch.expiries, 0, (margin + lookup(travel, winner)) * (1 - 2.0**-22))
+    close = ~(margin > 0.0)
+    if any_lane(close):
+        limit = where(ceiling < FAR / 2, (ceiling + error) * (1 / down), np.inf)
+        return _settle(rows, centers, listed, count, bits(close), limit, scratch)
+    return 0
+
+
+@kernel
+def assign(
+    share: Longs, rows: Rows, frame: Frame, centers: Centers, margins: Margins, labels: Ints, scratch: Scratch
+) -> int:
+    """Label the rows that are due, and renew their margins. Returns a positive number if a row is not finite.
+
+    With `centers.columns`, the rows are grouped by their present labels and meet only the centres near that anchor.
+    """
+    anchored, invalid = centers.columns.size > 0, 0
+    for lo, hi in claims(share):
+        at_end = hi + STEP > rows.first + rows.values.shape[0]
+        count = _collect_due(lo, hi, margins, labels, scratch.due)
+        if anchored:
+            _group_by_label(lo, count, labels, scratch)
+        order = scratch.grouped if anchored else scratch.due
+        first, end, anchor = 0, 0 if anchored else count, -1
+        while first < count:
+            if first == end:
+                anchor = get(labels, lo + get(order, first))
+                end = get(scratch.ends, anchor)
+                _measure_gaps(centers, anchor, scratch.gaps)
+            size = min(TILE, end - first)
+            offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
+            store(scratch.numbers, 0, convert(offsets, np.int64) + lo)
+            pack(rows, frame, scratch.numbers, scratch.tile, 0, at_end)
+            invalid += _screen_tile(rows, centers, anchor, margins.travel, scratch)
+            for p in range(size):
+                i = get(scratch.numbers, p)
+                put(labels, i, get(scratch.winners, p))
+                if margins.expiry.size:
+                    put(margins.expiry, i, get(scratch.expiries, p))
+            first += size
+    return invalid

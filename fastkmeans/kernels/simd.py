@@ -1,0 +1,231 @@
+"""Arithmetic, reductions and rearrangements of vectors. Lane counts are compile-time constants."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+
+from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.vector import (
+    I32,
+    Lowering,
+    Vec,
+    common_type,
+    emit_call,
+    emit_compare,
+    emit_convert,
+    emit_join,
+    emit_operands,
+    emit_shuffle,
+    emit_splat,
+    emit_split,
+    instruction,
+    suffix,
+)
+
+
+@instruction
+def splat(_: Any, scalar: types.Number, lanes: types.IntegerLiteral) -> Lowering:
+    vec = Vec(scalar, lanes.literal_value)
+    return vec(vec.dtype, lanes), lambda context, builder, _, args: emit_splat(builder, args[0], vec.lanes)
+
+
+@instruction
+def lane_numbers(_: Any, lanes: types.IntegerLiteral) -> Lowering:
+    count = lanes.literal_value
+    return Vec(types.int32, count)(lanes), lambda *_: ir.Constant(ir.VectorType(I32, count), list(range(count)))
+
+
+@instruction
+def lane(_: Any, a: Vec, index: types.Integer) -> Lowering:
+    return a.dtype(a, types.intp), lambda context, builder, _, args: builder.extract_element(*args)
+
+
+@instruction
+def convert(_: Any, a: Vec, like: types.NumberClass | types.Array) -> Lowering:
+    """The values of `a` in a dtype, or in the dtype of an array."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return emit_convert(context, builder, args[0], a.dtype, like.dtype)
+
+    return Vec(like.dtype, a.lanes)(a, like), emit
+
+
+@instruction
+def reinterpret(_: Any, a: Vec, like: types.NumberClass | types.Array) -> Lowering:
+    """The bits of `a`, read as another dtype."""
+    vec = Vec(like.dtype, a.lanes * a.dtype.bitwidth // like.dtype.bitwidth)
+    return vec(a, like), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(vec))
+
+
+def _emit_lanewise(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
+    return emit_call(builder, f"llvm.{name}.{suffix(operands[0].type)}", operands[0].type, *operands)
+
+
+def _lanewise(name: str) -> Any:
+    def function(_: Any, a: Vec) -> Lowering:
+        return a(a), lambda context, builder, _, args: _emit_lanewise(builder, name, *args)
+
+    return instruction(function)
+
+
+sqrt, absolute, rint = _lanewise("sqrt"), _lanewise("fabs"), _lanewise("rint")
+
+
+@instruction
+def fma(_: Any, a: types.Type, b: types.Type, c: types.Type) -> Lowering:
+    """a * b + c, fused where the CPU can."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return _emit_lanewise(builder, "fmuladd", *emit_operands(context, builder, signature.args, args))
+
+    return common_type(a, b, c)(a, b, c), emit
+
+
+@instruction
+def where(_: Any, mask: Vec, then: types.Type, otherwise: types.Type) -> Lowering:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.select(args[0], *emit_operands(context, builder, signature.args[1:], args[1:]))
+
+    return common_type(then, otherwise)(mask, then, otherwise), emit
+
+
+def _picker(symbol: str) -> Callable[..., ir.Value]:
+    return lambda builder, dtype, a, b: builder.select(emit_compare(builder, dtype, symbol, a, b), a, b)
+
+
+def _pairwise(combine: Callable[..., ir.Value]) -> Any:
+    def function(_: Any, a: types.Type, b: types.Type) -> Lowering:
+        vec = common_type(a, b)
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            return combine(builder, vec.dtype, *emit_operands(context, builder, signature.args, args))
+
+        return vec(a, b), emit
+
+    return instruction(function)
+
+
+# Where either operand is NaN, these give the second.
+minimum, maximum = _pairwise(_picker("<")), _pairwise(_picker(">"))
+
+
+def _emit_fold(builder: ir.IRBuilder, combine: Any, dtype: types.Type, a: ir.Value, lanes: int) -> ir.Value:
+    """Combine neighbouring lanes until `lanes` remain, which is the order of NumPy's pairwise sum."""
+    while (count := a.type.count) > lanes:
+        even, odd = (emit_shuffle(builder, a, range(start, count, 2)) for start in (0, 1))
+        a = combine(builder, dtype, even, odd)
+    return a
+
+
+def _reduction(combine: Callable[..., ir.Value]) -> Any:
+    def function(_: Any, a: Vec) -> Lowering:
+        def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+            return builder.extract_element(_emit_fold(builder, combine, a.dtype, args[0], 1), I32(0))
+
+        return a.dtype(a), emit
+
+    return instruction(function)
+
+
+total = _reduction(lambda builder, dtype, a, b: (builder.fadd if isinstance(dtype, types.Float) else builder.add)(a, b))
+least, greatest = _reduction(_picker("<")), _reduction(_picker(">"))
+
+
+@instruction
+def least_of_each(_: Any, block: Vec, parts: types.IntegerLiteral) -> Lowering:
+    """The smallest value in each of the block's equal parts."""
+    vec = Vec(block.dtype, parts.literal_value)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return _emit_fold(builder, _picker("<"), block.dtype, args[0], vec.lanes)
+
+    return vec(block, parts), emit
+
+
+@instruction
+def bits(_: Any, mask: Vec) -> Lowering:
+    """A mask of up to 64 lanes as an integer, lane 0 in bit 0."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@instruction
+def mask_of(_: Any, word: types.Integer, lanes: types.IntegerLiteral) -> Lowering:
+    """The inverse of `bits`."""
+    vec = Vec(types.boolean, lanes.literal_value)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return builder.bitcast(builder.trunc(args[0], ir.IntType(vec.lanes)), context.get_value_type(vec))
+
+    return vec(types.int64, lanes), emit
+
+
+@instruction
+def any_lane(_: Any, mask: Vec) -> Lowering:
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return emit_call(builder, f"llvm.vector.reduce.or.v{mask.lanes}i1", ir.IntType(1), args[0])
+
+    return types.boolean(mask), emit
+
+
+@instruction
+def lowest_bit(_: Any, word: types.Integer) -> Lowering:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@instruction
+def repeat(_: Any, a: Vec, times: types.IntegerLiteral) -> Lowering:
+    """`times` copies of `a`, end to end."""
+    count = times.literal_value
+    return Vec(a.dtype, a.lanes * count)(a, times), lambda _, builder, __, args: emit_join(builder, [args[0]] * count)
+
+
+@instruction
+def split(_: Any, block: Vec, lanes: types.IntegerLiteral) -> Lowering:
+    """The block as a tuple of vectors."""
+    parts = types.UniTuple(Vec(block.dtype, lanes.literal_value), block.lanes // lanes.literal_value)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return context.make_tuple(builder, parts, emit_split(builder, args[0], lanes.literal_value))
+
+    return parts(block, lanes), emit
+
+
+@instruction
+def transpose(_: Any, block: Vec) -> Lowering:
+    """Turn LANES rows that lie end to end into columns of LANES values."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        parts = emit_split(builder, args[0], LANES)
+        for _round in range(len(parts).bit_length() - 1):
+            pairs = list(zip(parts[::2], parts[1::2], strict=True))
+            parts = [emit_shuffle(builder, a, range(start, 2 * LANES, 2), b) for start in (0, 1) for a, b in pairs]
+        return emit_join(builder, parts)
+
+    return block(block), emit
+
+
+@instruction
+def add_products(_: Any, sums: Vec, rows: Vec, centers: Vec) -> Lowering:
+    """Add rows * centers to each lane. An int32 lane holds four uint8 of a row and four int8 of a centre."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        if isinstance(sums.dtype, types.Float):
+            return _emit_lanewise(builder, "fmuladd", args[1], args[2], args[0])
+        # LLVM 22 changed the declared operands of this instruction from words to bytes.
+        as_bytes = binding.llvm_version_info[0] >= 22
+        operand = ir.VectorType(ir.IntType(8), 4 * LANES) if as_bytes else ir.VectorType(I32, LANES)
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
+        registers = zip(*(emit_split(builder, arg, LANES) for arg in args), strict=True)
+        parts = [
+            emit_call(builder, name, part.type, part, builder.bitcast(a, operand), builder.bitcast(b, operand))
+            for part, a, b in registers
+        ]
+        return emit_join(builder, parts)
+
+    return sums(sums, rows, centers), emit

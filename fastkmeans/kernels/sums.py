@@ -1,0 +1,130 @@
+"""Running totals of the clusters, touched only by rows that changed cluster.
+
+Rows are summed as offsets from an anchor near their cluster, so that the totals keep their digits at any offset.
+Runs of rows go round-robin to stripes, each summed in row order by one thread: the bits depend on the shape alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.claims import claims
+from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.memory import get, load, load_where, put, store, store_where
+from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows, read
+from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, lowest_bit, splat, total
+from fastkmeans.kernels.vector import Vec
+
+STRIPE_RUN = 2048  # rows
+UNCOUNTED = -1
+# What follows the offsets in each cluster's record. The last two count only what has left.
+MEMBERS, WEIGHT, SQUARES, LOST_WEIGHT, LOST_SQUARES = range(5)
+TALLIES = 8
+# The rows of `summary`.
+WEIGHTS, SCATTERS, ERRORS, WORN = range(4)
+# A record is worn once the terms that passed through it exceed what remains by this factor: 16 of 53 bits are gone.
+WEAR = 2.0**16
+
+
+class Ledger(NamedTuple):
+    records: Doubles  # (stripes, k, width + TALLIES): sum of w * (x - anchor), then the tallies
+    anchors: Doubles  # (k, width), with width d rounded up to 8
+    counted: Ints  # (n,): the cluster whose record holds each row
+
+
+@inlined
+def _book(rows: Rows, i: int, weight: float, ledger: Ledger, stripe: int, c: int) -> None:
+    """Add row i to cluster c, or take it out if the weight is negative."""
+    d, (k, width) = rows.values.shape[1], ledger.anchors.shape
+    records, at = ledger.records, (stripe * k + c) * (width + TALLIES)
+    squares = splat(0.0, 8)
+    for j in range(0, width, 8):
+        offset = read(rows, i, j, lane_numbers(8) < d - j, records) - load(ledger.anchors, c * width + j, 8)
+        squares = fma(offset, offset, squares)
+        store(records, at + j, fma(offset, weight, load(records, at + j, 8)))
+    square = weight * total(squares)
+    at += width
+    put(records, at + MEMBERS, get(records, at + MEMBERS) + (1.0 if weight > 0 else -1.0))
+    put(records, at + WEIGHT, get(records, at + WEIGHT) + weight)
+    put(records, at + SQUARES, get(records, at + SQUARES) + square)
+    if weight < 0:
+        put(records, at + LOST_WEIGHT, get(records, at + LOST_WEIGHT) - weight)
+        put(records, at + LOST_SQUARES, get(records, at + LOST_SQUARES) - square)
+
+
+@kernel
+def move_rows(share: Longs, rows: Rows, weights: Doubles, labels: Ints, ledger: Ledger) -> int:
+    """Bring the claimed stripes in line with `labels`. Returns how many rows of positive weight moved."""
+    stripes, stop = ledger.records.shape[0], rows.first + rows.values.shape[0]
+    cycle, moved = stripes * STRIPE_RUN, 0
+    for stripe, _ in claims(share):
+        for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
+            end = min(run + STRIPE_RUN, stop)
+            for first in range(max(run, rows.first), end, 64):
+                inside = lane_numbers(64) < end - first
+                changed = bits(load_where(labels, first, inside) != load_where(ledger.counted, first, inside))
+                while changed:
+                    i = first + lowest_bit(changed)
+                    changed &= changed - 1
+                    old, new = get(ledger.counted, i), get(labels, i)
+                    put(ledger.counted, i, new)
+                    weight = get(weights, i) if weights.size else 1.0
+                    if weight > 0:
+                        moved += 1
+                        if old != UNCOUNTED:
+                            _book(rows, i, -weight, ledger, stripe, old)
+                        _book(rows, i, weight, ledger, stripe, new)
+    return moved
+
+
+@inlined
+def _over_stripes(records: Doubles, c: int, j: int) -> Vec:
+    stripes, k, size = records.shape
+    sums = load(records, c * size + j, 8)
+    for stripe in range(1, stripes):
+        sums = sums + load(records, (stripe * k + c) * size + j, 8)
+    return sums
+
+
+@kernel
+def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles) -> int:
+    """Write each cluster's mean (its centre if it is empty) and its column of `summary`.
+
+    A scatter is the weighted sum of squares about the mean, and an error that about the centre.
+    Returns how many records are worn, or -1 if a total is not finite.
+    """
+    (k, d), width = centers.shape, ledger.anchors.shape[1]
+    worn = 0
+    for c in range(k):
+        tallies = _over_stripes(ledger.records, c, width)
+        members, weight, squares = lane(tallies, MEMBERS), lane(tallies, WEIGHT), lane(tallies, SQUARES)
+        if not abs(squares) < np.inf:
+            return -1
+        filled = members > 0 and weight > 0
+        travelled, missed = splat(0.0, 8), splat(0.0, 8)
+        for j in range(0, width, 8):
+            inside = lane_numbers(8) < d - j
+            mean = center = load_where(centers, c * d + j, inside)
+            if filled:
+                anchor, offset = load(ledger.anchors, c * width + j, 8), _over_stripes(ledger.records, c, j) / weight
+                mean, gap = anchor + offset, (anchor - center) + offset
+                travelled, missed = fma(offset, offset, travelled), fma(gap, gap, missed)
+            store_where(means, c * d + j, mean, inside)
+        scatter = max(squares - weight * total(travelled), 0.0) if filled else 0.0
+        is_worn = members > 0 and (
+            squares + lane(tallies, LOST_SQUARES) > WEAR * scatter or lane(tallies, LOST_WEIGHT) > WEAR * weight
+        )
+        put(summary, WEIGHTS * k + c, weight if filled else 0.0)
+        put(summary, SCATTERS * k + c, scatter)
+        put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
+        put(summary, WORN * k + c, is_worn)
+        worn += is_worn
+    return worn
+
+
+@kernel
+def forget(flags: Doubles, counted: Ints) -> None:
+    """Mark the members of the flagged clusters as not yet summed."""
+    for i in range(counted.size):
+        if get(flags, get(counted, i)):
+            put(counted, i, UNCOUNTED)

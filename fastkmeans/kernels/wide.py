@@ -1,0 +1,309 @@
+"""The screen for rows of many columns: centres lie across the lanes, with a bound for each group of centres.
+
+A batch of due rows goes through three steps: mark the groups that each row must meet, run each group's rows through
+the register tile, and settle the centres whose floors lie below the row's lowest ceiling.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.claims import claims
+from fastkmeans.kernels.codes import (
+    LENGTH,
+    RESIDUAL,
+    ROW_ZERO,
+    STATS,
+    TINY,
+    Codes,
+    Panels,
+    ceilings,
+    encode,
+    pair_floor,
+    tile_floors,
+)
+from fastkmeans.kernels.exact import advance, drift, squared_distance
+from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.memory import append_where, get, load, pick_rows, prefetch, prefetch_row, put, store, store_where
+from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
+from fastkmeans.kernels.simd import (
+    bits,
+    lane,
+    lane_numbers,
+    least,
+    least_of_each,
+    lowest_bit,
+    mask_of,
+    maximum,
+    minimum,
+    splat,
+    split,
+    sqrt,
+    where,
+)
+from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
+from fastkmeans.kernels.vector import Vec
+
+WORD = 16  # groups whose bounds are checked at once
+TILE = TILE_ROWS * PANEL
+ROUNDING = 2.0**-21  # covers the float32 arithmetic on a bound
+UP, DOWN = np.float32(1 + ROUNDING), np.float32(1 - ROUNDING)
+INFINITY = np.float32(np.inf)
+FAR = 1e36  # a squared distance that overflows is at least this
+
+
+class Centers(NamedTuple):
+    """Centres sit at positions, where neighbours share a group."""
+
+    exact: Doubles  # (k, d)
+    panels: Panels  # by position
+    names: Ints  # (positions,): the centre at each position
+    groups: Ints  # (k,): the group of each centre
+    positions: Ints  # (k,)
+    span: int  # positions in a group, a multiple of PANEL
+    n_groups: int
+
+
+class Bounds(NamedTuple):
+    """Distances in the frame, stored net of the centres' travel so that a skipped row is not written to.
+
+    With no `upper`, every row meets every group.
+    """
+
+    upper: Floats  # (n,): plus own_travel[label], at least the distance to the row's centre
+    lower: Floats  # (n * groups + WORD,): minus group_travel, at most the distance to the group's other centres
+    own_travel: Floats  # (k,)
+    group_travel: Floats  # (groups rounded up to WORD,)
+
+
+class Scratch(NamedTuple):
+    codes: Codes  # of the batch, when X has no cached codes
+    buffer: Floats
+    numbers: Longs  # (batch,): the row in each slot
+    limits: Floats  # (batch,): a ceiling on each row's squared distance; negative once the row is cleared
+    marks: Ints  # (words, batch): bit sets of the groups that each row must meet
+    slots: Ints  # (batch + LANES,): the rows that meet one group
+    sources: Longs  # (batch + LANES,): where their codes are
+    floors: Floats  # (batch, positions or more)
+    minima: Floats  # (batch, groups rounded up to WORD): the lowest floor in each group that was met
+    leaders: Ints  # (batch,): the position of each row's nearest centre so far
+    settled: Floats  # (groups rounded up to WORD,): the losers of one settling; infinite between them
+
+
+@kernel
+def add_travel(previous: Rows, centers: Centers, scale: float, bounds: Bounds) -> None:
+    """Add each centre's drift to its own travel, and the largest in each group to the group's."""
+    for group in range(centers.n_groups):
+        largest = 0.0
+        for position in range(group * centers.span, min((group + 1) * centers.span, centers.exact.shape[0])):
+            c = get(centers.names, position)
+            moved = drift(previous, centers.exact, c, scale)
+            advance(bounds.own_travel, c, moved)
+            largest = max(largest, moved)
+        advance(bounds.group_travel, group, largest)
+
+
+@inlined
+def _upper(bounds: Bounds, i: int, label: int) -> np.float32:
+    travel = get(bounds.own_travel, label)
+    return (get(bounds.upper, i) + travel) * UP + travel * np.float32(ROUNDING)
+
+
+@inlined
+def _due_groups(bounds: Bounds, i: int, first: int, n_groups: int, upper: np.float32) -> int:
+    clear = load(bounds.lower, i * n_groups + first, WORD) > load(bounds.group_travel, first, WORD) + upper
+    return bits(~clear & (lane_numbers(WORD) < n_groups - first))
+
+
+@inlined
+def _collect_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, numbers: Longs) -> tuple[int, int]:
+    """Fill the batch with rows that may have changed cluster. Returns the next row to look at, and their count."""
+    count = 0
+    while lo < hi and count < numbers.size:
+        due = 1
+        if bounds.upper.size:
+            due, upper = 0, _upper(bounds, lo, get(labels, lo))
+            for first in range(0, n_groups, WORD):
+                due |= _due_groups(bounds, lo, first, n_groups, upper)
+        put(numbers, count, lo)
+        count += due != 0
+        lo += 1
+    return lo, count
+
+
+@inlined
+def _ceiling(floor: Vec, codes: Codes, source: int, centers: Centers, position: int) -> np.float32:
+    stats, at = centers.panels.codes.stats, position * STATS
+    length, residual = load(stats, at + LENGTH, 1), load(stats, at + RESIDUAL, 1)
+    return lane(ceilings(floor, codes, source, length, residual, centers.exact.shape[1]), 0)
+
+
+@inlined
+def _mark_groups(slot: int, codes: Codes, source: int, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch) -> None:
+    """Tighten the row's upper bound, then mark the groups that it still cannot clear, and its own with them."""
+    i, batch, bounded = get(scratch.numbers, slot), scratch.numbers.size, bounds.upper.size > 0
+    upper, label, marked = INFINITY, get(labels, i), 0
+    if bounded:
+        position = get(centers.positions, label)
+        fresh = np.sqrt(_ceiling(pair_floor(codes, source, centers.panels, position), codes, source, centers, position))
+        stale = _upper(bounds, i, label)
+        upper = stale if stale < fresh else fresh * UP
+        put(bounds.upper, i, upper - get(bounds.own_travel, label))
+    for first in range(0, centers.n_groups, WORD):
+        due = _due_groups(bounds, i, first, centers.n_groups, upper) if bounded else (1 << WORD) - 1
+        marked |= due
+        put(scratch.marks, first // WORD * batch + slot, due)
+        store(scratch.minima, slot * scratch.minima.shape[1] + first, splat(INFINITY, WORD))
+    if bounded:
+        group = get(centers.groups, label)
+        at = group // WORD * batch + slot
+        put(scratch.marks, at, get(scratch.marks, at) | ((marked != 0) << (group % WORD)))
+    put(scratch.limits, slot, upper * upper * UP + np.float32(TINY) if marked else -1)
+
+
+@inlined
+def _meet_group(group: int, count: int, codes: Codes, cached: bool, centers: Centers, scratch: Scratch) -> None:
+    """Write the floors, and their minimum, of every row of the batch that is marked for the group."""
+    slots, sources, size = scratch.slots, scratch.sources, 0
+    for first in range(0, count, LANES):
+        names = lane_numbers(LANES) + first
+        marks = load(scratch.marks, group // WORD * scratch.numbers.size + first, LANES)
+        size = append_where(slots, size, names, ((marks & (1 << (group % WORD))) != 0) & (names < count))
+    if size == 0:
+        return
+    store(slots, size, splat(get(slots, 0), TILE_ROWS))
+    for p in range(size + TILE_ROWS):
+        put(sources, p, get(scratch.numbers, get(slots, p)) if cached else get(slots, p))
+    start = group * centers.span
+    for first in range(0, size, TILE_ROWS):
+        picked, lowest = pick_rows(sources, first, TILE_ROWS), splat(INFINITY, TILE)
+        for position in range(start, min(start + centers.span, centers.names.size), PANEL):
+            block, p = tile_floors(codes, picked, centers.panels, position // PANEL), first
+            lowest = minimum(block, lowest)
+            for floors in split(block, PANEL):
+                store(scratch.floors, get(slots, p) * scratch.floors.shape[1] + position, floors)
+                p += 1
+        minima = least_of_each(lowest, TILE_ROWS)
+        for p in range(TILE_ROWS):
+            put(scratch.minima, get(slots, first + p) * scratch.minima.shape[1] + group, lane(minima, p))
+
+
+@inlined
+def _take_lowest(slot: int, centers: Centers, scratch: Scratch) -> tuple[int, np.float32]:
+    """Remove the row's lowest floor from `floors` and `minima`. Returns its position and value."""
+    floors, row = scratch.floors, slot * scratch.floors.shape[1]
+    minima, at = scratch.minima, slot * scratch.minima.shape[1]
+    lows, names = load(minima, at, WORD), lane_numbers(WORD)
+    for first in range(WORD, centers.n_groups, WORD):
+        others = load(minima, at + first, WORD)
+        lows, names = minimum(others, lows), where(others < lows, lane_numbers(WORD) + first, names)
+    lowest = least(lows)
+    group = lane(names, lowest_bit(bits(lows == lowest)))
+    found, rest = -1, splat(INFINITY, PANEL)
+    for position in range(group * centers.span, min((group + 1) * centers.span, centers.names.size), PANEL):
+        values = load(floors, row + position, PANEL)
+        hit = lowest_bit(bits(values == lowest)) if found < 0 else PANEL
+        found = position + hit if hit < PANEL else found
+        values = where(lane_numbers(PANEL) == hit, INFINITY, values)
+        store(floors, row + position, values)
+        rest = minimum(values, rest)
+    store(minima, at + (group & -WORD), where(lane_numbers(WORD) == group % WORD, least(rest), load(minima, at + (group & -WORD), WORD)))
+    return found, lowest
+
+
+@inlined
+def _settle(rows: Rows, scale: float, slot: int, winner: int, centers: Centers, scratch: Scratch) -> tuple[int, float]:
+    """Compare the leading centre with its contenders in float64, and raise the losers' floors to what was found.
+
+    Returns the position of the nearest centre and its squared distance.
+    """
+    i, floors, row = get(scratch.numbers, slot), scratch.floors, slot * scratch.floors.shape[1]
+    minima, at = scratch.minima, slot * scratch.minima.shape[1]
+    nearest = squared_distance(rows, i, centers.exact, get(centers.names, winner))
+    limit = np.float32(nearest * scale * scale + TINY) * UP
+    for first in range(0, centers.n_groups, WORD):
+        open_groups = bits(load(minima, at + first, WORD) < limit)
+        while open_groups:
+            group = first + lowest_bit(open_groups)
+            open_groups &= open_groups - 1
+            put(minima, at + group, INFINITY)
+            for start in range(group * centers.span, min((group + 1) * centers.span, centers.names.size), PANEL):
+                values = load(floors, row + start, PANEL)
+                contenders = bits(values < limit)
+                put(minima, at + group, min(get(minima, at + group), least(where(values < limit, INFINITY, values))))
+                while contenders:
+                    rival = start + lowest_bit(contenders)
+                    contenders &= contenders - 1
+                    name = get(centers.names, rival)
+                    distance = squared_distance(rows, i, centers.exact, name)
+                    if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
+                        winner, rival, nearest, distance = rival, winner, distance, nearest
+                        limit = np.float32(nearest * scale * scale + TINY) * UP
+                    loser = at + get(centers.groups, get(centers.names, rival))
+                    put(scratch.settled, loser - at, min(get(scratch.settled, loser - at), np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN))
+    for first in range(0, centers.n_groups, WORD):
+        store(minima, at + first, minimum(load(scratch.settled, first, WORD), load(minima, at + first, WORD)))
+        store(scratch.settled, first, splat(INFINITY, WORD))
+    return winner, nearest
+
+
+@inlined
+def _renew(slot: int, label: int, limit: np.float32, n_groups: int, bounds: Bounds, scratch: Scratch) -> None:
+    i = get(scratch.numbers, slot)
+    put(bounds.upper, i, np.sqrt(limit) * UP - get(bounds.own_travel, label))
+    for first in range(0, n_groups, WORD):
+        squares = load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD)
+        lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
+        marks = get(scratch.marks, first // WORD * scratch.numbers.size + slot)
+        store_where(bounds.lower, i * n_groups + first, lower, mask_of(marks, WORD))
+
+
+@kernel
+def assign(
+    share: Longs, rows: Rows, frame: Frame, cache: Codes, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch
+) -> int:
+    """Label the rows that are due, and renew their bounds. Returns how many rows are not finite."""
+    cached, invalid = cache.stats.size > 0, 0
+    codes = cache if cached else scratch.codes
+    for lo, hi in claims(share):
+        while lo < hi:
+            lo, count = _collect_due(lo, hi, centers.n_groups, bounds, labels, scratch.numbers)
+            for slot in range(count):
+                i = get(scratch.numbers, slot)
+                if cached:
+                    ahead = get(scratch.numbers, min(slot + 4, count - 1))
+                    prefetch_row(codes.words, ahead)
+                    prefetch(codes.stats, ahead * STATS)
+                else:
+                    encode(rows, i, frame, ROW_ZERO, codes, slot, scratch.buffer)
+                _mark_groups(slot, codes, i if cached else slot, centers, bounds, labels, scratch)
+            for group in range(centers.n_groups):
+                _meet_group(group, count, codes, cached, centers, scratch)
+            n_close = 0
+            for slot in range(count):
+                i, limit = get(scratch.numbers, slot), get(scratch.limits, slot)
+                if limit >= 0:
+                    position, floor = _take_lowest(slot, centers, scratch)
+                    limit = min(limit, _ceiling(splat(floor, 1), codes, i if cached else slot, centers, position))
+                    put(scratch.limits, slot, limit)
+                    put(scratch.leaders, slot, position)
+                    rivals = 0
+                    for first in range(0, centers.n_groups, WORD):
+                        rivals |= bits(load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD) < limit)
+                    put(scratch.slots, n_close, slot)
+                    n_close += (rivals != 0) | (limit == INFINITY)
+            for p in range(n_close):
+                slot = get(scratch.slots, p)
+                prefetch_row(rows.values, get(scratch.numbers, get(scratch.slots, min(p + 1, n_close - 1))) - rows.first)
+                position, nearest = _settle(rows, frame.scale, slot, get(scratch.leaders, slot), centers, scratch)
+                put(scratch.leaders, slot, position)
+                put(scratch.limits, slot, np.float32(nearest * frame.scale * frame.scale + TINY) * UP)
+                invalid += not nearest < np.inf
+            for slot in range(count):
+                limit = get(scratch.limits, slot)
+                if limit >= 0:
+                    label = get(centers.names, get(scratch.leaders, slot))
+                    put(labels, get(scratch.numbers, slot), label)
+                    if bounds.upper.size:
+                        _renew(slot, label, limit, centers.n_groups, bounds, scratch)
+    return invalid
