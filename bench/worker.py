@@ -114,7 +114,7 @@ def serve(job: Job, pipe: Connection) -> None:
         while True:
             pipe.recv()
             pipe.send(timed(call)[0])
-    except Exception as error:  # noqa: BLE001 (peers refuse shapes with exceptions of any type)
+    except Exception as error:  # Peers refuse shapes with exceptions of any type.
         traceback.print_exc()
         reason = " ".join(str(error).split()).rpartition("' failed: ")[2]  # faiss leads with the C++ assertion.
         pipe.send(WorkerError(f"{type(error).__name__}: {reason}"))
