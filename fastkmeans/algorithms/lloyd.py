@@ -15,6 +15,7 @@ class Settings(NamedTuple):
     tol: float  # relative to the variance of the data
     dtype: np.dtype[Any]  # of the published centres
     verbose: bool = False
+    full_stop: str = "."  # scikit-learn ends the line of an iteration with one for "lloyd" but not for "elkan"
 
 
 class Solution(NamedTuple):
@@ -37,7 +38,8 @@ def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
         shift = float(np.einsum("i,i", step, step))
         unchanged = totals.n_moved == 0 and refilled is None
         if settings.verbose:
-            _report(iteration, totals, unchanged, shift, tolerance)
+            print(f"Iteration {iteration}, inertia {totals.inertia}{settings.full_stop}")
+            _report_stop(iteration, unchanged, shift, tolerance)
         if unchanged or shift <= tolerance:
             break
     # Labels must be exact for the centres as they are published.
@@ -47,8 +49,7 @@ def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
     return Solution(centers, run.labels, totals, iteration + 1)
 
 
-def _report(iteration: int, totals: Totals, unchanged: bool, shift: float, tolerance: float) -> None:
-    print(f"Iteration {iteration}, inertia {totals.inertia}.")
+def _report_stop(iteration: int, unchanged: bool, shift: float, tolerance: float) -> None:
     if unchanged:
         print(f"Converged at iteration {iteration}: strict convergence.")
     elif shift <= tolerance:

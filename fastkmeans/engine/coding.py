@@ -29,7 +29,9 @@ class Coder:
         self.cache = source.codes if keep and source.codes is not None else self.new_codes(0)
 
     def new_codes(self, count: int) -> Codes:
-        return Codes(aligned((count, self._padded // self._per_word), self._dtype), np.empty((count, STATS), np.float32))
+        return Codes(
+            aligned((count, self._padded // self._per_word), self._dtype), np.empty((count, STATS), np.float32)
+        )
 
     def new_buffer(self) -> Floats:
         return aligned((self._padded,), np.float32)

@@ -68,6 +68,8 @@ class NarrowScreen:
             pivots = np.linspace(0, self._k - 1, pivot_count(self._k) // STEP * STEP or STEP).astype(np.int32)
             coarse = centers._replace(columns=np.empty((0, 0), np.float32), listed=pivots)
             args = (source.frame, coarse, self._margins._replace(expiry=np.empty(0, np.float32)), labels)
-            source.run(kernels.assign, args, min(self._grain, GRAIN), tile_cost(source.d, len(pivots)), self._scratches, rows)
+            source.run(
+                kernels.assign, args, min(self._grain, GRAIN), tile_cost(source.d, len(pivots)), self._scratches, rows
+            )
         args = (source.frame, centers, self._margins, labels)
         return source.run(kernels.assign, args, self._grain, self._cost, self._scratches, rows)

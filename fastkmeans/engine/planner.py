@@ -38,7 +38,9 @@ def _observe(source: Source, centers: Doubles, *, labelled: bool) -> tuple[float
 
     def length_and_residual(points: Doubles) -> tuple[Doubles, Doubles]:
         offsets = points - origin
-        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets)), np.abs(offsets).max(axis=1) * (source.d / 12) ** 0.5 / 127
+        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets)), np.abs(offsets).max(axis=1) * (
+            source.d / 12
+        ) ** 0.5 / 127
 
     (length, residual), (lengths, residuals) = length_and_residual(sample), length_and_residual(centers)
     error, squares = 2 * (np.outer(residual, lengths) + np.outer(length, residuals)), distances**2

@@ -83,7 +83,9 @@ class Seeder:
         self.labels = np.empty(n, np.int32)
         starts = np.arange(0, n, BLOCK)
         sums = np.add.reduceat(weights, starts) if len(weights) else np.minimum(n - starts, BLOCK).astype(np.float64)
-        self._potential = kernels.Potential(distances, reach, np.full(padded, ALL_MARKS, np.uint16), self.labels, weights, sums)
+        self._potential = kernels.Potential(
+            distances, reach, np.full(padded, ALL_MARKS, np.uint16), self.labels, weights, sums
+        )
         self._running, self._gains = np.empty_like(sums), np.empty((MARKS, len(sums)))
         self._screened = n_trials <= MARKS and n * source.exact_cost > MIN_SCREENED_COST
         self._int8 = planner.int8_usable(source.d) and source.d >= MIN_INT8_COLUMNS
@@ -113,7 +115,9 @@ class Seeder:
         count = len(trials)
         if not self._screened:
             batches = (trials[start : start + MARKS] for start in range(0, count, MARKS))
-            return int(np.concatenate([self._exact_gains(batch, list(range(len(batch)))) for batch in batches]).argmax())
+            return int(
+                np.concatenate([self._exact_gains(batch, list(range(len(batch)))) for batch in batches]).argmax()
+            )
         if self._screen is None:
             self._screen = (_WideTrials if self._int8 else _NarrowTrials)(self._source, count)
         floors, ceilings = self._screen.screen(trials, self._potential)[:, :count].tolist()

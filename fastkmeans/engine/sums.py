@@ -55,7 +55,10 @@ class Sums:
         """Sum the worn clusters afresh about their means. Returns False if that could change nothing."""
         records, anchors, counted = self._ledger
         d, worn = self._source.d, flags > 0
-        if np.array_equal(anchors[worn, :d], means[worn]) and not records[:, worn, -kernels.TALLIES + kernels.LOST_WEIGHT].any():
+        if (
+            np.array_equal(anchors[worn, :d], means[worn])
+            and not records[:, worn, -kernels.TALLIES + kernels.LOST_WEIGHT].any()
+        ):
             return False
         records[:, worn], anchors[worn, :d] = 0, means[worn]
         kernels.forget(flags, counted)

@@ -28,7 +28,9 @@ def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
     cut = round_up(len(points) // 2, span)
     along = np.einsum("cj,j->c", offsets, offsets[np.einsum("cj,cj->c", offsets, offsets).argmax()])
     for _ in range(3):
-        along = np.einsum("cj,j->c", offsets, np.einsum("c,cj->j", np.sign(along - np.partition(along, cut - 1)[cut - 1]), offsets))
+        along = np.einsum(
+            "cj,j->c", offsets, np.einsum("c,cj->j", np.sign(along - np.partition(along, cut - 1)[cut - 1]), offsets)
+        )
     order = np.argsort(along).astype(np.int32)
     return np.concatenate([half[order_by_neighbourhood(points[half], span)] for half in (order[:cut], order[cut:])])
 
@@ -71,7 +73,9 @@ class WideScreen:
             marks=np.empty((groups // WORD, batch), np.int32),
             slots=np.empty(batch + PANEL, np.int32),
             sources=np.empty(batch + PANEL, np.int64),
-            floors=aligned((batch, len(self._centers.names) | PANEL), np.float32),  # an odd stride spreads over the cache
+            floors=aligned(
+                (batch, len(self._centers.names) | PANEL), np.float32
+            ),  # an odd stride spreads over the cache
             minima=aligned((batch, groups), np.float32),
             leaders=np.empty(batch, np.int32),
             settled=np.full(groups, np.inf, np.float32),

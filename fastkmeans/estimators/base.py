@@ -53,7 +53,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             float32 if X and the centres both are, else float64.
         """
         rows, data, centers = self._open(X)
-        return data.distances(centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(self.cluster_centers_))))
+        return data.distances(
+            centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(self.cluster_centers_)))
+        )
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Give the opposite of the inertia of X.

@@ -32,7 +32,11 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
         raise TypeError(f"Input X holds dates or durations ({X.dtype}): convert them to numbers.")
     dtype = None if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" else KEPT_DTYPES
     options = {"dtype": dtype, "ensure_all_finite": False}
-    return check_array(X, input_name="X", **options) if estimator is None else validate_data(estimator, X, reset=reset, **options)
+    return (
+        check_array(X, input_name="X", **options)
+        if estimator is None
+        else validate_data(estimator, X, reset=reset, **options)
+    )
 
 
 def result_dtype(X: Any) -> np.dtype[Any]:

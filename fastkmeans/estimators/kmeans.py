@@ -106,7 +106,13 @@ class KMeans(CenterModel):
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             data = open_data(rows, sample_weight, self.n_jobs, reused=True)
-            settings = Settings(self.max_iter, self.tol, result_dtype(rows), bool(self.verbose))
+            settings = Settings(
+                self.max_iter,
+                self.tol,
+                result_dtype(rows),
+                bool(self.verbose),
+                "." * (self.algorithm == "lloyd" or k == 1),
+            )
             random = make_random(self.random_state)
             best: Solution | None = None
             for _ in range(n_starts):
@@ -124,7 +130,9 @@ class KMeans(CenterModel):
 def _improves(solution: Solution, best: Solution) -> bool:
     """A start that finds the same clusters under other numbers is no better, whatever its rounding."""
     new, old = solution.totals, best.totals
-    return new.inertia < old.inertia and not np.allclose(np.sort(new.scatters), np.sort(old.scatters), rtol=1e-10, atol=0)
+    return new.inertia < old.inertia and not np.allclose(
+        np.sort(new.scatters), np.sort(old.scatters), rtol=1e-10, atol=0
+    )
 
 
 def k_means(

@@ -20,7 +20,9 @@ class Rule(NamedTuple):
 
 
 def one_of(*options: str) -> Rule:
-    return Rule(lambda value: isinstance(value, str) and value in options, f"a str among {{{repr(options)[1:-1].rstrip(',')}}}")
+    return Rule(
+        lambda value: isinstance(value, str) and value in options, f"a str among {{{repr(options)[1:-1].rstrip(',')}}}"
+    )
 
 
 def integer(least: int) -> Rule:

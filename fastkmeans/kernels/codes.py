@@ -146,7 +146,10 @@ def pair_floor(codes: Codes, slot: int, panels: Panels, c: int) -> Vec:
     dots = load_where(panels.bias, c, lane_numbers(PANEL) == 0)
     for j in range(0, depth, PANEL):
         inside = lane_numbers(PANEL) < depth - j
-        row, center = load_where(codes.words, slot * depth + j, inside), load_where(centers.words, c * depth + j, inside)
+        row, center = (
+            load_where(codes.words, slot * depth + j, inside),
+            load_where(centers.words, c * depth + j, inside),
+        )
         dots = add_products(dots, row, center)
     x, y = slot * STATS, c * STATS
     product = np.float32(total(dots))

@@ -9,7 +9,19 @@ from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import consecutive, load, put, spread, store, store_where
 from fastkmeans.kernels.rows import Array, Doubles, Longs, Rows, read
-from fastkmeans.kernels.simd import any_lane, bits, convert, fma, lane_numbers, lowest_bit, mask_of, repeat, splat, split, sqrt
+from fastkmeans.kernels.simd import (
+    any_lane,
+    bits,
+    convert,
+    fma,
+    lane_numbers,
+    lowest_bit,
+    mask_of,
+    repeat,
+    splat,
+    split,
+    sqrt,
+)
 from fastkmeans.kernels.target import LANES, TILE_ROWS
 from fastkmeans.kernels.vector import Vec
 

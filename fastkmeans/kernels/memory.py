@@ -35,7 +35,9 @@ class Span:
     def pointer(self, offset: ir.Value, lanes: int = 1, mask: ir.Value | None = None) -> ir.Value:
         builder = self.builder
         if config.BOUNDSCHECK:
-            reach = I64(lanes) if mask is None else builder.sub(I64(64), builder.ctlz(self._bits(mask), cgutils.false_bit))
+            reach = (
+                I64(lanes) if mask is None else builder.sub(I64(64), builder.ctlz(self._bits(mask), cgutils.false_bit))
+            )
             outside = builder.icmp_signed(">", builder.add(offset, reach), self.array.nitems)
             outside = builder.or_(outside, builder.icmp_signed("<", offset, I64(0)))
             with builder.if_then(builder.and_(outside, builder.icmp_signed(">", reach, I64(0))), likely=False):
@@ -53,7 +55,9 @@ class Span:
         pointer = self.builder.bitcast(self.pointer(offset, lanes, mask), vector.as_pointer())
         if mask is None:
             return self.builder.load(pointer, align=1)
-        return emit_call(self.builder, f"llvm.masked.load.{suffix(vector)}.p0", vector, pointer, I32(1), mask, vector(None))
+        return emit_call(
+            self.builder, f"llvm.masked.load.{suffix(vector)}.p0", vector, pointer, I32(1), mask, vector(None)
+        )
 
     def store(self, offset: ir.Value, value: ir.Value, mask: ir.Value | None = None) -> None:
         pointer = self.builder.bitcast(self.pointer(offset, value.type.count, mask), value.type.as_pointer())
@@ -112,7 +116,9 @@ def add_to(_: Any, array: types.Array, offset: types.Integer, value: Vec) -> Low
 @instruction
 def get(_: Any, array: types.Array, offset: types.Integer) -> Lowering:
     """One value, without the check for a negative index that `array[offset]` makes."""
-    return array.dtype(array, types.intp), lambda context, builder, _, args: Span(context, builder, array, args[0]).get(args[1])
+    return array.dtype(array, types.intp), lambda context, builder, _, args: Span(context, builder, array, args[0]).get(
+        args[1]
+    )
 
 
 @instruction
@@ -131,7 +137,9 @@ def pick_rows(_: Any, numbers: types.Array, offset: types.Integer, count: types.
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         span = Span(context, builder, numbers, args[0])
         values = [span.get(builder.add(args[1], I64(p))) for p in range(picked.count)]
-        return context.make_tuple(builder, picked, [context.cast(builder, v, numbers.dtype, types.intp) for v in values])
+        return context.make_tuple(
+            builder, picked, [context.cast(builder, v, numbers.dtype, types.intp) for v in values]
+        )
 
     return picked(numbers, types.intp, count), emit
 
@@ -148,7 +156,9 @@ def consecutive(_: Any, first: types.Integer, count: types.IntegerLiteral) -> Lo
 
 
 @instruction
-def spread(_: Any, table: types.Array, picked: types.UniTuple, j: types.Integer, lanes: types.IntegerLiteral) -> Lowering:
+def spread(
+    _: Any, table: types.Array, picked: types.UniTuple, j: types.Integer, lanes: types.IntegerLiteral
+) -> Lowering:
     """A block that holds table[row, j] `lanes` times over, for each picked row."""
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:

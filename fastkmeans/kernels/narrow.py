@@ -244,8 +244,8 @@ def _screen_tile(rows: Rows, centers: Centers, anchor: int, travel: Floats, scra
     ceiling = fma(best, up, error)
     margin = minimum(floor, minimum(second, FAR) * down - error) - ceiling
     store(scratch.winners, 0, winner)
-    store(scratch.expiries, 0, (margin + lookup(travel, winner)) * (1 - 2.0**-22))
     close = ~(margin > 0.0)
+    store(scratch.expiries, 0, where(close, 0.0, (margin + lookup(travel, winner)) * (1 - 2.0**-22)))
     if any_lane(close):
         limit = where(ceiling < FAR / 2, (ceiling + error) * (1 / down), np.inf)
         return _settle(rows, centers, listed, count, bits(close), limit, scratch)

@@ -48,7 +48,9 @@ def _emit_from_float16(builder: ir.IRBuilder, halves: ir.Value) -> ir.Value:
 
 
 @instruction
-def read(_: Any, rows: types.NamedTuple, i: types.Type, j: types.Integer, lanes: types.Type, like: types.Type) -> Lowering:
+def read(
+    _: Any, rows: types.NamedTuple, i: types.Type, j: types.Integer, lanes: types.Type, like: types.Type
+) -> Lowering:
     """Columns j onwards of row i, or of a tuple of rows end to end, in the dtype of `like`.
 
     `lanes` is a number of columns, or a mask outside which the values are zero and memory is not touched.
@@ -70,7 +72,10 @@ def read(_: Any, rows: types.NamedTuple, i: types.Type, j: types.Integer, lanes:
         if rows[2] != types.none:
             by_row = Span(context, builder, rows[2], factors)
             scales = emit_join(builder, [emit_splat(builder, by_row.get(row), width) for row in numbers])
-            block, stored = builder.fmul(emit_convert(context, builder, block, stored, types.float64), scales), types.float64
+            block, stored = (
+                builder.fmul(emit_convert(context, builder, block, stored, types.float64), scales),
+                types.float64,
+            )
         return emit_convert(context, builder, block, stored, like.dtype)
 
     vec = Vec(like.dtype, width * (i.count if several else 1))

@@ -172,7 +172,10 @@ def screen_wide(
     """Mark and bracket by codes; gains are laid out with one lane for each trial. `cache` may be empty."""
     d, cached = rows.values.shape[1], cache.stats.size > 0
     codes, sources = cache if cached else scratch.codes, scratch.numbers
-    length, residual = (load(trials.stats, coding.LENGTH * PANEL, PANEL), load(trials.stats, coding.RESIDUAL * PANEL, PANEL))
+    length, residual = (
+        load(trials.stats, coding.LENGTH * PANEL, PANEL),
+        load(trials.stats, coding.RESIDUAL * PANEL, PANEL),
+    )
     for lo, hi in claims(share):
         for first in range(lo, hi, TILE_ROWS):
             for p in range(TILE_ROWS):
@@ -208,7 +211,14 @@ def _block_sum(potential: Potential, first: int) -> float:
 
 @kernel
 def measure(
-    share: Longs, rows: Rows, scale: float, trials: Doubles, chosen: int, label: int, potential: Potential, gains: Doubles
+    share: Longs,
+    rows: Rows,
+    scale: float,
+    trials: Doubles,
+    chosen: int,
+    label: int,
+    potential: Potential,
+    gains: Doubles,
 ) -> int:
     """Measure the marked rows against the trials in the bit set `chosen`, and write gains[trial, block].
 
@@ -232,7 +242,9 @@ def measure(
                         measured += 1
                         distance, before = squared_distance(rows, i, trials, t), get(potential.distances, i)
                         if label < 0:
-                            gain += max(before - distance, 0.0) * (get(potential.weights, i) if potential.weights.size else 1.0)
+                            gain += max(before - distance, 0.0) * (
+                                get(potential.weights, i) if potential.weights.size else 1.0
+                            )
                         elif distance < before or label == 0:
                             reach = distance * scale * scale + coding.TINY
                             put(potential.distances, i, distance)

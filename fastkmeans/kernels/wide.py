@@ -24,7 +24,17 @@ from fastkmeans.kernels.codes import (
 )
 from fastkmeans.kernels.exact import advance, drift, squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import append_where, get, load, pick_rows, prefetch, prefetch_row, put, store, store_where
+from fastkmeans.kernels.memory import (
+    append_where,
+    get,
+    load,
+    pick_rows,
+    prefetch,
+    prefetch_row,
+    put,
+    store,
+    store_where,
+)
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
     bits,
@@ -139,7 +149,9 @@ def _ceiling(floor: Vec, codes: Codes, source: int, centers: Centers, position: 
 
 
 @inlined
-def _mark_groups(slot: int, codes: Codes, source: int, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch) -> None:
+def _mark_groups(
+    slot: int, codes: Codes, source: int, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch
+) -> None:
     """Tighten the row's upper bound, then mark the groups that it still cannot clear, and its own with them."""
     i, batch, bounded = get(scratch.numbers, slot), scratch.numbers.size, bounds.upper.size > 0
     upper, label, marked = INFINITY, get(labels, i), 0
@@ -207,7 +219,11 @@ def _take_lowest(slot: int, centers: Centers, scratch: Scratch) -> tuple[int, np
         values = where(lane_numbers(PANEL) == hit, INFINITY, values)
         store(floors, row + position, values)
         rest = minimum(values, rest)
-    store(minima, at + (group & -WORD), where(lane_numbers(WORD) == group % WORD, least(rest), load(minima, at + (group & -WORD), WORD)))
+    store(
+        minima,
+        at + (group & -WORD),
+        where(lane_numbers(WORD) == group % WORD, least(rest), load(minima, at + (group & -WORD), WORD)),
+    )
     return found, lowest
 
 
@@ -240,7 +256,14 @@ def _settle(rows: Rows, scale: float, slot: int, winner: int, centers: Centers, 
                         winner, rival, nearest, distance = rival, winner, distance, nearest
                         limit = np.float32(nearest * scale * scale + TINY) * UP
                     loser = at + get(centers.groups, get(centers.names, rival))
-                    put(scratch.settled, loser - at, min(get(scratch.settled, loser - at), np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN))
+                    put(
+                        scratch.settled,
+                        loser - at,
+                        min(
+                            get(scratch.settled, loser - at),
+                            np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN,
+                        ),
+                    )
     for first in range(0, centers.n_groups, WORD):
         store(minima, at + first, minimum(load(scratch.settled, first, WORD), load(minima, at + first, WORD)))
         store(scratch.settled, first, splat(INFINITY, WORD))
@@ -260,7 +283,14 @@ def _renew(slot: int, label: int, limit: np.float32, n_groups: int, bounds: Boun
 
 @kernel
 def assign(
-    share: Longs, rows: Rows, frame: Frame, cache: Codes, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch
+    share: Longs,
+    rows: Rows,
+    frame: Frame,
+    cache: Codes,
+    centers: Centers,
+    bounds: Bounds,
+    labels: Ints,
+    scratch: Scratch,
 ) -> int:
     """Label the rows that are due, and renew their bounds. Returns how many rows are not finite."""
     cached, invalid = cache.stats.size > 0, 0
@@ -294,7 +324,9 @@ def assign(
                     n_close += (rivals != 0) | (limit == INFINITY)
             for p in range(n_close):
                 slot = get(scratch.slots, p)
-                prefetch_row(rows.values, get(scratch.numbers, get(scratch.slots, min(p + 1, n_close - 1))) - rows.first)
+                prefetch_row(
+                    rows.values, get(scratch.numbers, get(scratch.slots, min(p + 1, n_close - 1))) - rows.first
+                )
                 position, nearest = _settle(rows, frame.scale, slot, get(scratch.leaders, slot), centers, scratch)
                 put(scratch.leaders, slot, position)
                 put(scratch.limits, slot, np.float32(nearest * frame.scale * frame.scale + TINY) * UP)

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+from fastkmeans import parallel
+from fastkmeans.engine import planner, seeder
+from fastkmeans.kernels.target import HAS_INT8_DOT
+
+common = {
+    "deadline": None,
+    "database": None,
+    "derandomize": True,
+    "phases": [Phase.generate],
+    "suppress_health_check": list(HealthCheck),
+}
+settings.register_profile("quick", max_examples=60, **common)
+settings.register_profile("long", max_examples=3000, **common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+SCREENS = ["direct", "narrow", "anchored", "float32", *["int8"] * HAS_INT8_DOT]
+
+
+@pytest.fixture(params=SCREENS)
+def screen(request, monkeypatch):
+    """Force each screen in turn, in assignment and in seeding, however small the data."""
+    monkeypatch.setattr(planner, "plan", lambda *args, **kwargs: planner.Plan(request.param, 100))
+    monkeypatch.setattr(seeder, "MIN_SCREENED_COST", float("inf") if request.param == "direct" else 0)
+    monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if request.param == "int8" else float("inf"))
+    return request.param
+
+
+@pytest.fixture
+def always_threaded(monkeypatch):
+    monkeypatch.setattr(parallel, "THREAD_COST", 1)

@@ -1,0 +1,162 @@
+"""Every screen and kind of bounds against the naive twin, on data made to defeat them."""
+
+import naive
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fastkmeans import KMeans, kmeans_plusplus
+from fastkmeans.data.dense import Dense
+from fastkmeans.engine import source
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+ROWS = [1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 255, 256, 257, 700, 2049]
+COLUMNS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65, 127, 130]
+CLUSTERS = [1, 2, 3, 4, 5, 15, 16, 17, 32, 33, 70, 257, 300]
+
+
+def plain(X, rng):
+    return X
+
+
+def grid(X, rng):
+    return np.round(X / 3) * 0.1
+
+
+def duplicates(X, rng):
+    return X[rng.integers(min(5, len(X)), size=len(X))]
+
+
+def offset(X, rng):
+    return X + 1 / np.finfo(X.dtype).eps ** 0.7
+
+
+def far_apart(X, rng):
+    return X + rng.integers(3, size=(len(X), 1)) / np.finfo(X.dtype).eps ** 0.7
+
+
+def rescaled(X, rng):
+    return X * 10.0 ** (rng.uniform(-1, 1) * {2: 3, 4: 36, 8: 100}[X.itemsize])
+
+
+def dominant_column(X, rng):
+    X[:, 0] *= {2: 1e3, 4: 1e6, 8: 1e9}[X.itemsize]
+    return X
+
+
+def constant_columns(X, rng):
+    X[:, ::2] = 7
+    return X
+
+
+def sentinels(X, rng):
+    X[rng.integers(len(X), size=2)] = rng.choice([-1, 1]) * min(float(np.finfo(X.dtype).max), 10 ** rng.uniform(4, 100))
+    return X
+
+
+TWISTS = [plain, grid, duplicates, offset, far_apart, rescaled, dominant_column, constant_columns, sentinels]
+
+
+@st.composite
+def problems(draw):
+    rng, dtype = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.sampled_from(naive.DTYPES))
+    n, d, k = (int(rng.choice(sizes)) for sizes in (ROWS, COLUMNS, CLUSTERS))
+    X = naive.blobs(n, d, seed=rng, dtype=dtype, spread=rng.choice([0, 1, 5]))
+    if dtype != np.uint8:
+        X = TWISTS[rng.integers(len(TWISTS))](X, rng).astype(dtype)
+    return X, min(k, n), rng
+
+
+@given(problems())
+def test_a_fit_publishes_exact_labels_and_their_inertia(screen, problem):
+    X, k, rng = problem
+    weights = rng.choice([0.0, 0.5, 1.0, 30.0], len(X)) + (np.arange(len(X)) == 0) if rng.random() < 0.3 else None
+    model = KMeans(k, random_state=0, max_iter=int(rng.choice([1, 3, 20]))).fit(X, sample_weight=weights)
+    naive.assert_exact(model.labels_, X, model.cluster_centers_)
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    assert model.inertia_ == pytest.approx(naive.inertia(X, model.cluster_centers_, weights), rel=1e-9, abs=0)
+
+
+@given(problems())
+def test_bounds_hold_while_centres_creep_and_jump(screen, problem):
+    X, k, rng = problem
+    run, centers = Dense(X, None, 1, reused=True).start(), X[rng.choice(len(X), k)].astype(np.float64)
+    for share in (0.5, 0.1, 0.1, 0.01, 1e-4, 0.03, 1.0, 0.01, 0.2):
+        totals = run.assign(centers)
+        naive.assert_exact(run.labels, X, centers)
+        for c in np.unique(run.labels)[:3]:
+            members = X[run.labels == c].astype(np.float64)
+            np.testing.assert_allclose(totals.means[c], members.mean(axis=0), atol=1e-12 * np.abs(members).max())
+        moving = rng.random((k, 1)) < rng.choice([0.1, 1])
+        centers = centers + moving * share * (X[rng.choice(len(X), k)] - centers)
+
+
+@given(problems(), st.integers(-17, -2))
+def test_rows_on_and_beside_a_boundary(screen, problem, exponent):
+    X, k, rng = problem
+    centers = X[rng.choice(len(X), k)].astype(np.float64)
+    first = rng.integers(k, size=200)
+    second = np.argsort(naive.squared_distances(centers, centers), axis=1)[first, min(1, k - 1)]
+    share = 0.5 + rng.normal(size=(200, 1)) * 10.0**exponent
+    queries = (share * centers[first] + (1 - share) * centers[second]).astype(X.dtype)
+    naive.assert_exact(Dense(queries, None, 1, reused=False).predict(centers), queries, centers)
+
+
+@given(problems())
+def test_seeding_leaves_exact_labels_and_no_screen_changes_the_seeds(screen, monkeypatch, problem):
+    X, k, _ = problem
+    model = KMeans(k, random_state=1, max_iter=1).fit(X)
+    centers, indices = kmeans_plusplus(X, k, random_state=1)
+    from_centers = KMeans(k, init=centers, max_iter=1).fit(X)
+    np.testing.assert_array_equal(model.cluster_centers_, from_centers.cluster_centers_)
+    with monkeypatch.context() as patch:
+        patch.setattr("fastkmeans.engine.seeder.MIN_SCREENED_COST", np.inf)
+        np.testing.assert_array_equal(indices, kmeans_plusplus(X, k, random_state=1)[1])
+
+
+@pytest.mark.parametrize("n_trials", [None, 1, 16, 35])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_seeds_are_the_naive_ones(screen, n_trials, weighted):
+    X = naive.blobs(3000, 9, dtype=np.float32)
+    weights = np.random.default_rng(0).exponential(size=len(X)) if weighted else None
+    _, indices = kmeans_plusplus(X, 25, random_state=3, sample_weight=weights, n_local_trials=n_trials)
+    np.testing.assert_array_equal(indices, naive.plusplus(X, 25, 3, weights, n_trials))
+
+
+@given(problems())
+def test_transform_is_accurate(problem):
+    X, k, _ = problem
+    model = KMeans(k, random_state=0, max_iter=1).fit(X)
+    found = model.transform(X)
+    with np.errstate(over="ignore"):
+        expected = np.sqrt(naive.squared_distances(X, model.cluster_centers_)).astype(found.dtype)
+    np.testing.assert_allclose(found, expected, rtol=20 * np.finfo(found.dtype).eps)
+
+
+def test_tens_of_thousands_of_columns(screen):
+    X = naive.blobs(150, 40_000, dtype=np.float32, spread=0.02) + 3
+    model = KMeans(6, random_state=0).fit(X)
+    naive.assert_exact(model.labels_, X, model.cluster_centers_)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_the_budget_changes_no_bit(screen, monkeypatch, dtype):
+    X = naive.blobs(3000, 6, dtype=dtype)
+    roomy = KMeans(200, random_state=0).fit(X)
+    monkeypatch.setattr(source, "MIN_BUDGET", 0)
+    np.testing.assert_array_equal(KMeans(200, random_state=0).fit(X).cluster_centers_, roomy.cluster_centers_)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dtype", naive.DTYPES[:3])
+@pytest.mark.parametrize("k", [1, 40])
+def test_a_value_that_is_not_finite_is_found_anywhere(screen, bad, dtype, k):
+    X = naive.blobs(1000, 5, dtype=dtype)
+    model = KMeans(k, random_state=0).fit(X)
+    X[999, 4] = bad
+    refits = (KMeans(k).fit, KMeans(k, init=X[:k]).fit, lambda X: kmeans_plusplus(X, k))
+    for call in (*refits, model.predict, model.transform, model.score):
+        with pytest.raises(ValueError, match=f"{'NaN' if np.isnan(bad) else 'infinity'}, first at row 999, column 4"):
+            call(X)
