@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastkmeans import parallel
-from fastkmeans.engine.arrays import round_up
+from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import sums as kernels
@@ -24,9 +24,9 @@ class Sums:
         k, width = len(centers), round_up(source.d, 8)
         stripes = min(MAX_STRIPES, MAX_STRIPED_VALUES // (k * width), source.n // max(32 * k, kernels.STRIPE_RUN))
         stripes = 1 << max(stripes, 1).bit_length() - 1
-        anchors = np.zeros((k, width))
+        anchors = aligned((k, width), np.float64, 0)
         anchors[:, : source.d] = centers
-        records = np.zeros((stripes, k, width + kernels.TALLIES))
+        records = aligned((stripes, k, width + kernels.TALLIES), np.float64, 0)
         self._ledger = kernels.Ledger(records, anchors, np.full(source.n, kernels.UNCOUNTED, np.int32))
         self._moving = 1.0  # the share of rows that the next pass is expected to move
         self._moved = 0
