@@ -39,6 +39,6 @@ def _exercise(X: np.ndarray) -> None:
     kinds: list[planner.Kind] = ["direct", "narrow", "float32"]
     for kind in [*kinds, "int8"] if planner.int8_usable(source.d) else kinds:
         screen = make_screen(source, centers, planner.Plan(kind, 1), reused=True, bounded=True)
-        screen.aim(centers)
+        screen.aim(centers, np.ones(len(centers)))
         for rows in source.blocks():
             screen.assign(rows, run.labels, labelled=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans.engine.assigner import Assigner
+from fastkmeans.engine.assigner import Follower, label_once
 from fastkmeans.engine.distances import all_distances
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
@@ -16,15 +16,23 @@ UNWEIGHTED = np.empty(0)
 
 
 class DenseRun:
-    def __init__(self, source: Source, weights: Doubles, assigner: Assigner) -> None:
-        self._source, self._weights, self._assigner = source, weights, assigner
-        self.labels = assigner.labels
+    """`labels`, if given, are exact for the first centres."""
+
+    def __init__(self, source: Source, weights: Doubles, labels: Ints | None, *, reused: bool) -> None:
+        self._source, self._weights, self._reused, self._given = source, weights, reused, labels is not None
+        self.labels = np.zeros(source.n, np.int32) if labels is None else labels
         self._sums: Sums | None = None
+        self._follower: Follower | None = None
 
     def assign(self, centers: Doubles) -> Totals:
+        source, labels = self._source, self.labels
         if self._sums is None:
-            self._sums = Sums(self._source, self._weights, self.labels, centers)
-        for rows in self._assigner.sweep(centers):
+            self._sums = Sums(source, self._weights, labels, centers)
+            blocks = source.blocks() if self._given else label_once(source, centers, labels, reused=self._reused)
+        else:
+            self._follower = self._follower or Follower(source, centers, labels)
+            blocks = self._follower.follow(centers, self._sums.radii)
+        for rows in blocks:
             self._sums.follow(rows)
         return self._sums.totals(centers)
 
@@ -62,20 +70,20 @@ class Dense:
         return Seeder(self._source, self._weights, n_trials)
 
     def start(self, labels: Ints | None = None) -> DenseRun:
-        return DenseRun(self._source, self._weights, Assigner(self._source, labels, reused=self._reused))
+        return DenseRun(self._source, self._weights, labels, reused=self._reused)
 
     def variance(self, totals: Totals) -> float:
         if self.weights is not None:
-            together = Assigner(self._source, np.zeros(self.shape[0], np.int32))
+            together = np.zeros(self.shape[0], np.int32)
             heaviest = totals.means[[totals.weights.argmax()]]
-            totals = DenseRun(self._source, np.sign(self.weights), together).assign(heaviest)
+            totals = DenseRun(self._source, np.sign(self.weights), together, reused=False).assign(heaviest)
         return totals.variance
 
     def predict(self, centers: Doubles) -> Ints:
-        assigner = Assigner(self._source, reused=False)
-        for _ in assigner.sweep(centers):
+        labels = np.zeros(self.shape[0], np.int32)
+        for _ in label_once(self._source, centers, labels, reused=False):
             pass
-        return assigner.labels
+        return labels
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         return all_distances(self._source, centers, dtype)

@@ -15,13 +15,11 @@ from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 
 EXPECTED_PASSES = 20
-# First centres are often single rows, unlike the means that follow them, so the plan is made again on those.
-PLANNED_PASSES = (0, 1)
 
 
 class Screen(Protocol):
-    def aim(self, centers: Doubles) -> None:
-        """Take the centres for the next pass. They are not modified afterwards."""
+    def aim(self, centers: Doubles, radii: Doubles) -> None:
+        """Take the centres for the next pass. They are not modified afterwards. `radii` only guide the bounds."""
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         """Give every row of the block its exact label. Returns a positive number if a row is not finite."""
@@ -33,7 +31,7 @@ class DirectScreen:
     def __init__(self, source: Source, cost: float) -> None:
         self._source, self._cost = source, cost
 
-    def aim(self, centers: Doubles) -> None:
+    def aim(self, centers: Doubles, radii: Doubles) -> None:
         self._centers = centers
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
@@ -44,33 +42,54 @@ def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused:
     if plan.kind == "direct":
         return DirectScreen(source, plan.cost)
     if plan.kind in ("narrow", "anchored"):
-        return NarrowScreen(source, len(centers), plan.cost, anchored=plan.kind == "anchored", bounded=bounded)
+        return NarrowScreen(source, centers, plan.cost, anchored=plan.kind == "anchored", bounded=bounded)
     return WideScreen(Coder(source, int8=plan.kind == "int8", cached=reused), centers, plan.cost, bounded=bounded)
 
 
-class Assigner:
-    """Keeps `labels` exact from pass to pass. Labels that are passed in must be exact for the first centres."""
+def _distinct(centers: Doubles) -> Ints:
+    """The first of each set of equal centres. The others can win no row, yet would make a tie of many."""
+    keys = np.ascontiguousarray(centers[:, :: centers.shape[1] // 8 + 1]).view(np.uint64).sum(axis=1)
+    if len(np.unique(keys)) == len(keys):
+        return np.arange(len(keys), dtype=np.int32)
+    return np.array(
+        sorted({center.tobytes(): c for c, center in reversed(list(enumerate(centers)))}.values()), np.int32
+    )
 
-    def __init__(self, source: Source, labels: Ints | None = None, *, reused: bool = True) -> None:
-        self._source, self._reused, self._given = source, reused, labels is not None
-        self.labels = np.zeros(source.n, np.int32) if labels is None else labels
-        self._passes = 0
-        self._screen: Screen | None = None
 
-    def sweep(self, centers: Doubles) -> Iterator[Rows]:
-        """Label X, and yield each block once its labels are right."""
-        source, first = self._source, self._passes == 0
-        self._passes += 1
-        if first and self._given:
-            yield from source.blocks()
-            return
-        if self._passes - 1 in PLANNED_PASSES:
-            self._screen = None  # frees its memory first
-            plan = planner.plan(source, centers, passes=EXPECTED_PASSES if self._reused else 1, labelled=not first)
-            self._screen = make_screen(source, centers, plan, reused=self._reused, bounded=not first)
-        assert self._screen is not None
-        self._screen.aim(centers)
-        for rows in source.blocks():
-            if self._screen.assign(rows, self.labels, labelled=not first):
-                raise not_finite(source.X)
+def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) -> Iterator[Rows]:
+    """Label X from nothing, and yield each block once its labels are right."""
+    plan = planner.plan(source, centers, passes=EXPECTED_PASSES if reused else 1, labelled=False)
+    kept = None if plan.kind == "direct" else _distinct(centers)
+    if kept is not None and len(kept) < len(centers):
+        for rows in label_once(source, centers[kept], labels, reused=reused):
+            block = labels[rows.first : rows.first + len(rows.values)]
+            block[:] = kept[block]
             yield rows
+    else:
+        screen = make_screen(source, centers, plan, reused=reused, bounded=False)
+        yield from _sweep(source, screen, centers, np.empty(0), labels, labelled=False)
+
+
+def _sweep(
+    source: Source, screen: Screen, centers: Doubles, radii: Doubles, labels: Ints, *, labelled: bool
+) -> Iterator[Rows]:
+    screen.aim(centers, radii)
+    for rows in source.blocks():
+        if screen.assign(rows, labels, labelled=labelled):
+            raise not_finite(source.X)
+        yield rows
+
+
+class Follower:
+    """Keeps labels exact while the centres move.
+
+    It starts on the second pass: first centres are often single rows, whose bounds would not outlive one step.
+    """
+
+    def __init__(self, source: Source, centers: Doubles, labels: Ints) -> None:
+        self._source, self._labels = source, labels
+        plan = planner.plan(source, centers, passes=EXPECTED_PASSES, labelled=True)
+        self._screen = make_screen(source, centers, plan, reused=True, bounded=True)
+
+    def follow(self, centers: Doubles, radii: Doubles) -> Iterator[Rows]:
+        return _sweep(self._source, self._screen, centers, radii, self._labels, labelled=True)

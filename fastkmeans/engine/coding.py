@@ -18,7 +18,7 @@ class Coder:
 
     def __init__(self, source: Source, *, int8: bool, cached: bool) -> None:
         self.source = source
-        self._dtype, self._per_word = (np.int32, 4) if int8 else (np.float32, 1)
+        self._dtype, self._per_word = np.dtype(np.int32 if int8 else np.float32), 4 if int8 else 1
         self._padded = round_up(source.d, PANEL)
         self._buffer = self.new_buffer()
         keep = int8 and cached and source.n * self._padded <= CACHE_SHARE * source.budget

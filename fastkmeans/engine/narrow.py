@@ -1,5 +1,7 @@
 """State of the narrow screen: one margin for each row."""
 
+from functools import partial
+
 import numpy as np
 
 from fastkmeans.engine.arrays import aligned, round_up
@@ -11,6 +13,7 @@ from fastkmeans.kernels.target import LANES
 from fastkmeans.parallel import Scratches, count_threads
 
 GRAIN = 4096
+MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tenth of the cost of skipping a row each
 ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some rows are due
 
 
@@ -21,55 +24,60 @@ def tile_cost(d: int, k: float) -> float:
 
 def pivot_count(k: int) -> int:
     """How many centres a row without a label meets first, to find an anchor."""
-    return min(k, round_up(int(2 * k**0.5), STEP))
+    return round_up(int(2 * k**0.5), STEP)
+
+
+def _new_scratch(d: int, k: int, grain: int) -> kernels.Scratch:
+    return kernels.Scratch(
+        tile=aligned((round_up(d, STEP) * TILE,), np.float32),
+        due=np.empty(grain + TILE, np.int32),
+        grouped=np.empty(grain + TILE, np.int32),
+        ends=np.empty(k + 1, np.int32),
+        gaps=np.empty(round_up(k, LANES), np.float32),
+        nearby=np.empty(k + 2 * LANES, np.int32),
+        winners=np.empty(TILE, np.int32),
+        expiries=np.empty(TILE, np.float32),
+        nearest=np.empty(TILE),
+        numbers=np.empty(TILE, np.int64),
+    )
 
 
 class NarrowScreen:
     """With `anchored`, a row meets only the centres near the one that it last had."""
 
-    def __init__(self, source: Source, k: int, cost: float, *, anchored: bool, bounded: bool) -> None:
-        self._source, self._k, self._cost, self._anchored = source, k, cost, anchored
-        self._margins = kernels.Margins(np.zeros(source.n * bounded, np.float32), np.zeros(max(k, LANES), np.float32))
-        self._grain = min(GRAIN, round_up(source.n // 4 + 1, TILE))
-        if anchored:
-            self._grain = round_up(min(ROWS_PER_ANCHOR * k, source.n // count_threads(source.n_jobs) + 1), TILE)
-        self._scratches = Scratches(self._make_scratch)
-        self._centers: kernels.Centers | None = None
-
-    def _make_scratch(self) -> kernels.Scratch:
-        k, listed = self._k, self._grain + TILE
-        return kernels.Scratch(
-            tile=aligned((round_up(self._source.d, STEP) * TILE,), np.float32),
-            due=np.empty(listed, np.int32),
-            grouped=np.empty(listed * self._anchored, np.int32),
-            ends=np.empty(k + 1, np.int32),
-            gaps=np.empty(round_up(k, LANES), np.float32),
-            nearby=np.empty(k + 2 * LANES, np.int32),
-            winners=np.empty(TILE, np.int32),
-            expiries=np.empty(TILE, np.float32),
-            nearest=np.empty(TILE),
-            numbers=np.empty(TILE, np.int64),
+    def __init__(self, source: Source, centers: Doubles, cost: float, *, anchored: bool, bounded: bool) -> None:
+        (k, d), n = centers.shape, source.n
+        self._source, self._cost = source, cost
+        self._has_horizons = bounded and k * k <= MAX_PAIRS_PER_ROW * n
+        self._centers = kernels.Centers(
+            exact=centers,
+            points=np.full((k + 1, d), np.inf, np.float32),
+            columns=np.full((d, round_up(k, LANES)), np.inf, np.float32),
+            listed=np.minimum(np.arange(0 if anchored else round_up(k, STEP), dtype=np.int32), k),
         )
+        self._margins = kernels.Margins(
+            expiry=np.zeros(n * bounded, np.float32),
+            travel=np.zeros(max(k, LANES), np.float32),
+            horizons=np.full(max(k, LANES), 0 if self._has_horizons else np.inf, np.float32),
+            drifts=np.zeros(round_up(k, LANES), np.float32),
+        )
+        self._grain = round_up(min(GRAIN, n // 4 + 1), TILE)
+        if anchored:
+            claims = round_up(n // max(ROWS_PER_ANCHOR * k, GRAIN) + 1, count_threads(source.n_jobs))
+            self._grain = round_up(n // claims + 1, TILE)
+        self._scratches = Scratches(partial(_new_scratch, d, k, self._grain))
 
-    def aim(self, centers: Doubles) -> None:
-        (k, d), frame = centers.shape, self._source.center_frame
-        if self._centers is None:
-            points = np.full((k + 1, d), np.inf, np.float32)
-            columns = np.full((d, round_up(k, LANES) * self._anchored), np.inf, np.float32)
-            listed = np.minimum(np.arange(round_up(k, STEP), dtype=np.int32), k)
-            self._centers = kernels.Centers(centers, points, columns, listed)
-        previous, self._centers = self._centers.exact, self._centers._replace(exact=centers)
-        kernels.aim(as_rows(previous), self._centers, frame, self._margins.travel)
+    def aim(self, centers: Doubles, radii: Doubles) -> None:
+        previous, self._centers = as_rows(self._centers.exact), self._centers._replace(exact=centers)
+        radii, gaps = radii if self._has_horizons else radii[:0], self._scratches.first(1)[0].gaps
+        kernels.aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
-        source, centers = self._source, self._centers
-        assert centers is not None
-        if self._anchored and not labelled:
-            pivots = np.linspace(0, self._k - 1, pivot_count(self._k) // STEP * STEP or STEP).astype(np.int32)
-            coarse = centers._replace(columns=np.empty((0, 0), np.float32), listed=pivots)
-            args = (source.frame, coarse, self._margins._replace(expiry=np.empty(0, np.float32)), labels)
-            source.run(
-                kernels.assign, args, min(self._grain, GRAIN), tile_cost(source.d, len(pivots)), self._scratches, rows
-            )
-        args = (source.frame, centers, self._margins, labels)
+        source, k = self._source, len(self._centers.exact)
+        if not labelled and not len(self._centers.listed):
+            pivots = np.linspace(0, k - 1, pivot_count(k)).astype(np.int32)
+            args = (source.frame, self._centers._replace(listed=pivots), self._margins, labels)
+            cost = tile_cost(source.d, len(pivots))
+            source.run(kernels.assign, args, min(self._grain, GRAIN), cost, self._scratches, rows)
+        args = (source.frame, self._centers, self._margins, labels)
         return source.run(kernels.assign, args, self._grain, self._cost, self._scratches, rows)

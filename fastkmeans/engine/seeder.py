@@ -66,7 +66,7 @@ def _scratches(tile_size: int, coder: Coder) -> Scratches:
 
 def _drain(scratches: Scratches) -> Doubles:
     """The threads' brackets added up, leaving theirs at zero."""
-    gains: Doubles = sum(scratch.gains for scratch in scratches)
+    gains: Doubles = sum((scratch.gains for scratch in scratches[1:]), scratches[0].gains.copy())
     for scratch in scratches:
         scratch.gains.fill(0)
     return gains
@@ -91,6 +91,8 @@ class Seeder:
         self._int8 = planner.int8_usable(source.d) and source.d >= MIN_INT8_COLUMNS
         self._screen: _NarrowTrials | _WideTrials | None = None
         self._scale = source.frame.scale if self._screened else 1.0
+        grain = self._grain = round_up(min(n // 8 + 1, 16384), BLOCK)
+        self._marked = Scratches(lambda: np.empty(grain, np.int64))
         self._n_seeds, self._measured, self._wasted = 0, n, 0.0
 
     def draw(self, fractions: Doubles) -> Longs:
@@ -137,6 +139,7 @@ class Seeder:
             self._int8, self._screen = False, None
 
     def _exact_gains(self, trials: Doubles, chosen: list[int]) -> Doubles:
+        self._gains.fill(0)
         self._measure(trials, sum(1 << t for t in chosen), -1)
         gains: Doubles = self._gains[chosen].sum(axis=1)
         return gains
@@ -146,4 +149,4 @@ class Seeder:
         share = 2 / (self._n_seeds + 1) if self._screened else 1
         cost = chosen.bit_count() * (0.1 + share * (source.exact_cost + source.read_cost + 20))
         args = (self._scale, trials, chosen, label, self._potential, self._gains)
-        self._measured = source.run(kernels.measure, args, 4 * BLOCK, cost)
+        self._measured = source.run(kernels.measure, args, self._grain, cost, self._marked)

@@ -11,7 +11,7 @@ from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.totals import Totals
 
 MAX_STRIPES = 16
-MAX_STRIPED_VALUES = 2**19  # every pass adds the stripes up, so together they stay within the cache
+MAX_STRIPED_VALUES = 2**20  # every pass adds the stripes up, so together they stay within the cache
 # A rebuild gains 16 digits on the distance from anchor to cluster, and float64 squares span 300.
 MAX_REBUILDS = 24
 
@@ -30,17 +30,19 @@ class Sums:
         self._ledger = kernels.Ledger(records, anchors, np.full(source.n, kernels.UNCOUNTED, np.int32))
         self._moving = 1.0  # the share of rows that the next pass is expected to move
         self._moved = 0
+        self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
+        self._movers = parallel.Scratches(lambda: np.empty(2 * kernels.STRIPE_RUN, np.int64))
 
     def follow(self, rows: Rows) -> None:
         """Apply the moves of one block."""
         source, stripes = self._source, len(self._ledger.records)
         cost = len(rows.values) / stripes * (0.5 + self._moving * (4 * source.exact_cost + source.read_cost))
         args = (rows, self._weights, self._labels, self._ledger)
-        self._moved += parallel.run(kernels.move_rows, args, range(stripes), cost, source.n_jobs)
+        self._moved += parallel.run(kernels.move_rows, args, range(stripes), cost, source.n_jobs, self._movers)
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been followed."""
-        means, summary = np.empty_like(centers), np.empty((4, len(centers)))
+        means, summary = np.empty_like(centers), np.empty((5, len(centers)))
         moved = self._moved
         for _ in range(MAX_REBUILDS):
             worn = kernels.summarise(self._ledger, centers, means, summary)
@@ -49,6 +51,7 @@ class Sums:
             if worn == 0 or not self._rebuild(summary[kernels.WORN], means):
                 break
         self._moving, self._moved = moved / self._source.n, 0
+        self.radii = summary[kernels.RADII]
         return Totals(means, summary[kernels.WEIGHTS], summary[kernels.SCATTERS], summary[kernels.ERRORS], moved)
 
     def _rebuild(self, flags: Doubles, means: Doubles) -> bool:

@@ -1,5 +1,7 @@
 """State of the wide screen: groups of neighbouring centres, and a bound for each row and group."""
 
+from functools import partial
+
 import numpy as np
 
 from fastkmeans.engine.arrays import aligned, round_up
@@ -35,6 +37,23 @@ def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
     return np.concatenate([half[order_by_neighbourhood(points[half], span)] for half in (order[:cut], order[cut:])])
 
 
+def _new_scratch(coder: Coder, batch: int, positions: int, groups: int) -> kernels.Scratch:
+    return kernels.Scratch(
+        codes=coder.new_codes(batch),
+        buffer=coder.new_buffer(),
+        numbers=np.empty(batch, np.int64),
+        homes=np.empty(batch, np.int64),
+        limits=np.empty(batch, np.float32),
+        marks=np.empty((groups // WORD, batch), np.int32),
+        slots=np.empty(batch + PANEL, np.int32),
+        sources=np.empty(batch + PANEL, np.int64),
+        floors=aligned((batch, positions | PANEL), np.float32),  # an odd stride spreads over the cache
+        minima=aligned((batch, groups), np.float32),
+        leaders=np.empty(batch, np.int32),
+        settled=aligned((groups,), np.float32, np.inf),
+    )
+
+
 class WideScreen:
     def __init__(self, coder: Coder, centers: Doubles, cost: float, *, bounded: bool) -> None:
         source, k = coder.source, len(centers)
@@ -54,34 +73,16 @@ class WideScreen:
         self._centers = kernels.Centers(centers, panels, names, positions // span, positions, span, n_groups)
         self._bounds = kernels.Bounds(
             upper=np.full(source.n * bounded, np.inf, np.float32),
-            lower=np.zeros(source.n * bounded * n_groups + WORD, np.float32),
+            lower=aligned((source.n * bounded * n_groups + WORD,), np.float32, 0),
             own_travel=np.zeros(k, np.float32),
             group_travel=np.zeros(round_up(n_groups, WORD), np.float32),
         )
         fitting = BATCH_BYTES // (4 * (depth + len(names)))
-        self._batch = round_up(min(max(fitting, 64), 256, source.n), PANEL)
-        self._grain = min(8 * self._batch, round_up(source.n // 8 + 1, PANEL))
-        self._scratches = Scratches(self._make_scratch)
+        batch = round_up(min(max(fitting, 64), 256, source.n), PANEL)
+        self._grain = min(8 * batch, round_up(source.n // 8 + 1, PANEL))
+        self._scratches = Scratches(partial(_new_scratch, coder, batch, len(names), round_up(n_groups, WORD)))
 
-    def _make_scratch(self) -> kernels.Scratch:
-        batch, groups = self._batch, len(self._bounds.group_travel)
-        return kernels.Scratch(
-            codes=self._coder.new_codes(batch),
-            buffer=self._coder.new_buffer(),
-            numbers=np.empty(batch, np.int64),
-            limits=np.empty(batch, np.float32),
-            marks=np.empty((groups // WORD, batch), np.int32),
-            slots=np.empty(batch + PANEL, np.int32),
-            sources=np.empty(batch + PANEL, np.int64),
-            floors=aligned(
-                (batch, len(self._centers.names) | PANEL), np.float32
-            ),  # an odd stride spreads over the cache
-            minima=aligned((batch, groups), np.float32),
-            leaders=np.empty(batch, np.int32),
-            settled=np.full(groups, np.inf, np.float32),
-        )
-
-    def aim(self, centers: Doubles) -> None:
+    def aim(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._centers = self._centers.exact, self._centers._replace(exact=centers)
         self._coder.fill_panels(self._centers.panels, centers, self._centers.names)
         if len(self._bounds.upper):

@@ -26,7 +26,9 @@ def one_of(*options: str) -> Rule:
 
 
 def integer(least: int) -> Rule:
-    return Rule(lambda value: isinstance(value, Integral) and value >= least, f"an int in the range [{least}, inf)")
+    return Rule(
+        lambda value: isinstance(value, Integral) and int(value) >= least, f"an int in the range [{least}, inf)"
+    )
 
 
 def is_array_like(value: Any) -> bool:
@@ -37,10 +39,12 @@ def is_array_like(value: Any) -> bool:
 NONE = Rule(lambda value: value is None, "None")
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a bool")
 COUNT = integer(1)
-NON_NEGATIVE = Rule(lambda value: isinstance(value, Real) and 0 <= value < np.inf, "a float in the range [0.0, inf)")
+NON_NEGATIVE = Rule(
+    lambda value: isinstance(value, Real) and 0 <= float(value) < np.inf, "a float in the range [0.0, inf)"
+)
 CALLABLE = Rule(callable, "a callable")
 ARRAY = Rule(is_array_like, "an array-like")
-SEED = Rule(lambda value: isinstance(value, Integral) and 0 <= value < 2**32, "an int in the range [0, 2**32 - 1]")
+SEED = Rule(lambda value: isinstance(value, Integral) and 0 <= int(value) < 2**32, "an int in the range [0, 2**32 - 1]")
 
 # A name means the same wherever it appears; an estimator overrides a rule only where it accepts less.
 RULES = {

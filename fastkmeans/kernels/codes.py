@@ -12,7 +12,7 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import get, load, load_where, put, spread, store
+from fastkmeans.kernels.memory import get, load, load_where, prefetch_row, put, rows_ahead, spread, store
 from fastkmeans.kernels.rows import Array, Floats, Frame, Ints, Longs, Rows, read
 from fastkmeans.kernels.simd import (
     absolute,
@@ -95,8 +95,10 @@ def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, slot: int,
 
 @kernel
 def encode_rows(share: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Floats) -> int:
+    ahead = rows_ahead(rows.values)
     for lo, hi in claims(share):
         for i in range(lo, hi):
+            prefetch_row(rows.values, i + ahead - rows.first)
             encode(rows, i, frame, ROW_ZERO, codes, i, buffer)
     return 0
 

@@ -6,7 +6,7 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import get, load, put
 from fastkmeans.kernels.rows import Doubles, Floats, Ints, Longs, Rows, read
-from fastkmeans.kernels.simd import fma, lane, splat, split, total
+from fastkmeans.kernels.simd import fma, lane, numpy_total, splat, split
 
 
 @inlined
@@ -28,7 +28,7 @@ def squared_distance(rows: Rows, i: int, centers: Doubles, c: int) -> float:
             gap = read(rows, i, j, 8, centers) - load(centers, c * d + j, 8)
             sums = sums + gap * gap
             j += 8
-        result = total(sums)
+        result = numpy_total(sums)
     while j < d:
         last = lane(read(rows, i, j, 1, centers), 0) - get(centers, c * d + j)
         result += last * last

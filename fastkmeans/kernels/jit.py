@@ -19,7 +19,13 @@ from fastkmeans.kernels.pipeline import Pipeline
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the runtime there is no reference counting, which costs up to 1.6x in a hot loop.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True, "pipeline_class": Pipeline}
+_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+    "pipeline_class": Pipeline,
+}
 
 
 def kernel(function: Function) -> Function:

@@ -225,13 +225,26 @@ def prefetch(_: Any, array: types.Array, offset: types.Integer) -> Lowering:
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
         data = Span(context, builder, array, args[0]).array.data
         pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
     return types.void(array, types.intp), emit
+
+
+@instruction
+def item_size(_: Any, array: types.Array) -> Lowering:
+    """`array.itemsize` as a constant."""
+    return types.intp(array), lambda *_: I64(array.dtype.bitwidth // 8)
 
 
 @inlined
 def prefetch_row(table: NDArray[Any], i: int) -> None:
     width = table.shape[1]
-    for j in range(0, width, 64 // table.itemsize):
+    for j in range(0, width, 64 // item_size(table)):
         prefetch(table, i * width + j)
+    prefetch(table, i * width + width - 1)
+
+
+@inlined
+def rows_ahead(table: NDArray[Any]) -> int:
+    """How many rows early to prefetch: memory answers after about 500 cycles, in which it can send 4 kB."""
+    return min(2 + 4096 // (table.shape[1] * item_size(table)), 24)

@@ -12,7 +12,20 @@ import numpy as np
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.exact import advance, drift, squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import append_where, get, load, load_where, lookup, pick_rows, put, spread, store
+from fastkmeans.kernels.memory import (
+    append_where,
+    get,
+    item_size,
+    load,
+    load_where,
+    lookup,
+    pick_rows,
+    prefetch,
+    prefetch_row,
+    put,
+    spread,
+    store,
+)
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows, read
 from fastkmeans.kernels.simd import (
     any_lane,
@@ -41,21 +54,28 @@ STEP = 4  # centres that a tile meets at once, and columns that are packed at on
 OFFSET_SLACK = 2.0**-22
 TINY = 2.0**-55  # covers squares that underflow
 FAR = 1e18  # a distance whose square overflows is at least this
+HORIZON = 3.0  # cluster radii beyond the nearest other centre
 REACH = 2.125  # centres beyond twice a row's distance from its anchor cannot win; the rest buys a margin
 
 
 class Centers(NamedTuple):
     exact: Doubles  # (k, d)
     points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
-    columns: Floats  # (d, k rounded up to LANES), padded with infinity; empty unless rows are grouped by anchor
-    listed: Ints  # the centres to compare when rows are not grouped, padded to STEP
+    columns: Floats  # (d, k rounded up to LANES), padded with infinity
+    listed: Ints  # the centres that all rows meet, padded to STEP; empty to group the rows by anchor
 
 
 class Margins(NamedTuple):
-    """A row keeps its label while expiry[row] > travel[label]. With no `expiry`, every row is due."""
+    """A row keeps its label while expiry[row] > travel[label]. With no `expiry`, every row is due.
+
+    A row's lead counts no rival farther than the horizon from the row's centre, as if one stood on that rim. So the
+    drift of centres beyond it, such as those that chase outliers, wears down nobody's lead.
+    """
 
     expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
     travel: Floats  # (max(k, LANES),): the most that a member's lead can have shrunk since the start
+    horizons: Floats  # (max(k, LANES),)
+    drifts: Floats  # (k rounded up to LANES,): working memory of `aim`
 
 
 class Scratch(NamedTuple):
@@ -74,24 +94,6 @@ class Scratch(NamedTuple):
 @inlined
 def slack(d: int) -> float:
     return (d + 16) * 2.0**-24
-
-
-@kernel
-def aim(previous: Rows, centers: Centers, frame: Frame, travel: Floats) -> None:
-    """Write the centres in the frame, and add to each cluster's travel its own drift and the largest of the others."""
-    (k, d), padded = centers.exact.shape, centers.columns.shape[1]
-    largest = second = 0.0
-    for c in range(k):
-        for j in range(d):
-            value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
-            put(centers.points, c * d + j, value)
-            if padded:
-                put(centers.columns, j * padded + c, value)
-        moved = drift(previous, centers.exact, c, frame.scale)
-        largest, second = max(largest, moved), max(second, min(largest, moved))
-    for c in range(k):
-        moved = drift(previous, centers.exact, c, frame.scale)
-        advance(travel, c, moved + (second if moved == largest else largest))
 
 
 @inlined
@@ -161,6 +163,8 @@ def _collect_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) ->
     for first in range(lo, hi, LANES):
         chosen = lane_numbers(LANES) < hi - first
         if margins.expiry.size:
+            prefetch(labels, first + 1024)
+            prefetch(margins.expiry, first + 1024)
             travel = lookup(margins.travel, load_where(labels, first, chosen))
             chosen = chosen & ~(load_where(margins.expiry, first, chosen) > travel)
         count = append_where(due, count, lane_numbers(LANES) + (first - lo), chosen)
@@ -196,6 +200,49 @@ def _measure_gaps(centers: Centers, anchor: int, gaps: Floats) -> None:
         store(gaps, first, sums)
 
 
+@kernel
+def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins: Margins, gaps: Floats) -> None:
+    """Write the centres in the frame, and add to each cluster's travel its own drift and its rivals' largest.
+
+    `radii` are the clusters' typical sizes, from which horizons are set. Without them horizons stay infinite.
+    """
+    (k, d), padded = centers.exact.shape, centers.columns.shape[1]
+    largest = 0.0
+    for c in range(k):
+        for j in range(d):
+            value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
+            put(centers.points, c * d + j, value)
+            put(centers.columns, j * padded + c, value)
+        put(margins.drifts, c, 0)
+        advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
+        largest = max(largest, get(margins.drifts, c))
+    for c in range(k):
+        own, rival = np.float64(get(margins.drifts, c)), largest
+        if radii.size:
+            rival = _move_horizon(centers, c, get(radii, c) * frame.scale, margins, gaps)
+        advance(margins.travel, c, own + rival)
+
+
+@inlined
+def _move_horizon(centers: Centers, c: int, radius: float, margins: Margins, gaps: Floats) -> float:
+    """Set the horizon of cluster c. Returns the most that a centre inside it, or the rim, has come closer."""
+    k, d = centers.exact.shape
+    _measure_gaps(centers, c, gaps)
+    nearest, norm = splat(np.float32(FAR * FAR), LANES), 0.0
+    for first in range(0, k, LANES):
+        nearest = minimum(where(lane_numbers(LANES) == c - first, np.inf, load(gaps, first, LANES)), nearest)
+    for j in range(d):
+        norm += np.float64(get(centers.points, c * d + j)) ** 2
+    old, horizon = get(margins.horizons, c), np.float32(min(np.sqrt(least(nearest)) + HORIZON * radius, FAR))
+    put(margins.horizons, c, horizon)
+    rim = (horizon + np.sqrt(norm) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
+    largest = splat(np.float32(0), LANES)
+    for first in range(0, k, LANES):
+        rivals = ~(load(gaps, first, LANES) > rim * rim) & (lane_numbers(LANES) != c - first)
+        largest = maximum(where(rivals, load(margins.drifts, first, LANES), 0.0), largest)
+    return max(greatest(largest), np.float64(old) - horizon + get(margins.drifts, c))
+
+
 @inlined
 def _list_nearby(k: int, radius: float, gaps: Floats, nearby: Ints) -> tuple[int, float]:
     """List the centres within `radius` of the anchor. Returns their count and the distance of the next one."""
@@ -227,7 +274,7 @@ def _settle(rows: Rows, centers: Centers, listed: Ints, count: int, close: int, 
 
 
 @inlined
-def _screen_tile(rows: Rows, centers: Centers, anchor: int, travel: Floats, scratch: Scratch) -> int:
+def _screen_tile(rows: Rows, centers: Centers, anchor: int, margins: Margins, scratch: Scratch) -> int:
     """Write the packed tile's winners and expiries. A negative anchor means that all listed centres compete."""
     k, d = centers.exact.shape
     up, down = 1 + slack(d), 1 - slack(d)
@@ -242,10 +289,11 @@ def _screen_tile(rows: Rows, centers: Centers, anchor: int, travel: Floats, scra
         listed, floor = scratch.nearby, beyond * down - detour
     winner, best, second = _two_nearest(scratch.tile, centers.points, listed, count)
     ceiling = fma(best, up, error)
-    margin = minimum(floor, minimum(second, FAR) * down - error) - ceiling
+    floor = minimum(floor, minimum(second, FAR) * down - error)
+    margin = minimum(lookup(margins.horizons, winner) * down - ceiling, floor) - ceiling
     store(scratch.winners, 0, winner)
-    close = ~(margin > 0.0)
-    store(scratch.expiries, 0, where(close, 0.0, (margin + lookup(travel, winner)) * (1 - 2.0**-22)))
+    close = ~(floor > ceiling)
+    store(scratch.expiries, 0, where(close, 0.0, (margin + lookup(margins.travel, winner)) * (1 - 2.0**-22)))
     if any_lane(close):
         limit = where(ceiling < FAR / 2, (ceiling + error) * (1 / down), np.inf)
         return _settle(rows, centers, listed, count, bits(close), limit, scratch)
@@ -258,9 +306,10 @@ def assign(
 ) -> int:
     """Label the rows that are due, and renew their margins. Returns a positive number if a row is not finite.
 
-    With `centers.columns`, the rows are grouped by their present labels and meet only the centres near that anchor.
+    Without `centers.listed`, the rows are grouped by their present labels and meet only the centres near that anchor.
     """
-    anchored, invalid = centers.columns.size > 0, 0
+    anchored, invalid = centers.listed.size == 0, 0
+    wide = rows.values.shape[1] * item_size(rows.values) > 32
     for lo, hi in claims(share):
         at_end = hi + STEP > rows.first + rows.values.shape[0]
         count = _collect_due(lo, hi, margins, labels, scratch.due)
@@ -276,8 +325,11 @@ def assign(
             size = min(TILE, end - first)
             offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
             store(scratch.numbers, 0, convert(offsets, np.int64) + lo)
+            if anchored or 8 * count < (hi - lo) * (7 if wide else 2):  # the CPU prefetches dense runs by itself
+                for p in range(min(first + TILE, count), min(first + TILE + size, count)):
+                    prefetch_row(rows.values, lo + get(order, p) - rows.first)
             pack(rows, frame, scratch.numbers, scratch.tile, 0, at_end)
-            invalid += _screen_tile(rows, centers, anchor, margins.travel, scratch)
+            invalid += _screen_tile(rows, centers, anchor, margins, scratch)
             for p in range(size):
                 i = get(scratch.numbers, p)
                 put(labels, i, get(scratch.winners, p))

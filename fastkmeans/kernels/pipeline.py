@@ -35,6 +35,8 @@ class _Lowering(typed_passes.NativeLowering):
 class Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [(_Lowering if step is typed_passes.NativeLowering else step, text) for step, text in manager.passes]
+        manager.passes = [
+            (_Lowering if step is typed_passes.NativeLowering else step, text) for step, text in manager.passes
+        ]
         manager.finalize()
         return [manager]

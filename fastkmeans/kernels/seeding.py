@@ -16,7 +16,18 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.codes import Codes, Panels
 from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import add_to, get, load, load_where, pick_rows, prefetch_row, put, store
+from fastkmeans.kernels.memory import (
+    add_to,
+    get,
+    load,
+    load_where,
+    pick_rows,
+    prefetch,
+    prefetch_row,
+    put,
+    rows_ahead,
+    store,
+)
 from fastkmeans.kernels.narrow import STEP, TILE
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
@@ -171,7 +182,7 @@ def screen_wide(
 ) -> int:
     """Mark and bracket by codes; gains are laid out with one lane for each trial. `cache` may be empty."""
     d, cached = rows.values.shape[1], cache.stats.size > 0
-    codes, sources = cache if cached else scratch.codes, scratch.numbers
+    codes, sources, ahead = cache if cached else scratch.codes, scratch.numbers, rows_ahead(cache.words)
     length, residual = (
         load(trials.stats, coding.LENGTH * PANEL, PANEL),
         load(trials.stats, coding.RESIDUAL * PANEL, PANEL),
@@ -182,15 +193,16 @@ def screen_wide(
                 i = min(first + p, hi - 1)
                 put(sources, p, i if cached else p)
                 if cached:
-                    prefetch_row(codes.words, i + 2 * TILE_ROWS)
+                    prefetch_row(codes.words, i + TILE_ROWS + ahead)
                 else:
                     coding.encode(rows, i, frame, coding.ROW_ZERO, codes, p, scratch.tile)
+            block = coding.tile_floors(codes, pick_rows(sources, 0, TILE_ROWS), trials, 0)
+            store(potential.marks, first, splat(np.uint16(0), TILE_ROWS))
             i = first
-            for floors in split(coding.tile_floors(codes, pick_rows(sources, 0, TILE_ROWS), trials, 0), PANEL):
+            for floors in split(block, PANEL):
                 reach = splat(get(potential.reach, i), PANEL)
-                marks = bits(floors < reach)
-                put(potential.marks, i, marks)
-                if marks:
+                if any_lane(floors < reach):
+                    put(potential.marks, i, bits(floors < reach))
                     ceilings = coding.ceilings(floors, codes, get(sources, i - first), length, residual, d)
                     weight = get(potential.weights, i) if potential.weights.size else 1.0
                     _add_gains(scratch.gains, 0, reach, floors, ceilings, weight)
@@ -209,6 +221,19 @@ def _block_sum(potential: Potential, first: int) -> float:
     return total(sums)
 
 
+@inlined
+def _list_marked(potential: Potential, t: int, lo: int, hi: int, marked: Longs) -> int:
+    count = 0
+    for first in range(lo, hi, 64):
+        found = bits((load(potential.marks, first, 64) & (1 << t)) != 0)
+        found &= -1 if hi - first >= 64 else (1 << (hi - first)) - 1
+        while found:
+            put(marked, count, first + lowest_bit(found))
+            found &= found - 1
+            count += 1
+    return count
+
+
 @kernel
 def measure(
     share: Longs,
@@ -219,39 +244,34 @@ def measure(
     label: int,
     potential: Potential,
     gains: Doubles,
+    marked: Longs,
 ) -> int:
-    """Measure the marked rows against the trials in the bit set `chosen`, and write gains[trial, block].
+    """Measure the marked rows against the trials in the bit set `chosen`, and write gains[trial, block] where there are any.
 
     If `label` is not negative, the one chosen trial becomes that seed and takes the rows to which it is nearer.
-    Returns how many distances were measured.
+    `marked` has room for one claim. Returns how many distances were measured.
     """
-    measured, blocks = 0, potential.sums.size
+    measured, ahead = 0, rows_ahead(rows.values)
     for lo, hi in claims(share):
-        remaining = chosen
-        while remaining:
-            t = lowest_bit(remaining)
-            remaining &= remaining - 1
-            for block in range(lo, hi, BLOCK):
-                gain, taken = 0.0, False
-                for first in range(block, min(block + BLOCK, hi), 64):
-                    marked = bits((load(potential.marks, first, 64) & (1 << t)) != 0)
-                    marked &= -1 if hi - first >= 64 else (1 << (hi - first)) - 1
-                    while marked:
-                        i = first + lowest_bit(marked)
-                        marked &= marked - 1
-                        measured += 1
-                        distance, before = squared_distance(rows, i, trials, t), get(potential.distances, i)
-                        if label < 0:
-                            gain += max(before - distance, 0.0) * (
-                                get(potential.weights, i) if potential.weights.size else 1.0
-                            )
-                        elif distance < before or label == 0:
-                            reach = distance * scale * scale + coding.TINY
-                            put(potential.distances, i, distance)
-                            put(potential.reach, i, reach * (1 + ROUNDING / 4) if reach < FAR else np.inf)
-                            put(potential.labels, i, label)
-                            taken = True
-                put(gains, t * blocks + block // BLOCK, gain)
-                if taken:
-                    put(potential.sums, block // BLOCK, _block_sum(potential, block))
+        for t in range(min(trials.shape[0], MARKS)):
+            count, gain = _list_marked(potential, t, lo, hi, marked) if chosen >> t & 1 else 0, 0.0
+            measured += count
+            for p in range(count):
+                i, later = get(marked, p), get(marked, min(p + ahead, count - 1))
+                prefetch_row(rows.values, later - rows.first)
+                prefetch(potential.distances, later)
+                distance, before = squared_distance(rows, i, trials, t), get(potential.distances, i)
+                if label < 0:
+                    gain += max(before - distance, 0.0) * (get(potential.weights, i) if potential.weights.size else 1.0)
+                elif distance < before or label == 0:
+                    reach = distance * scale * scale + coding.TINY
+                    put(potential.distances, i, distance)
+                    put(potential.reach, i, reach * (1 + ROUNDING / 4) if reach < FAR else np.inf)
+                    put(potential.labels, i, label)
+                if p + 1 == count or get(marked, p + 1) // BLOCK != i // BLOCK:
+                    if label < 0:
+                        put(gains, t * potential.sums.size + i // BLOCK, gain)
+                    else:
+                        put(potential.sums, i // BLOCK, _block_sum(potential, i // BLOCK * BLOCK))
+                    gain = 0.0
     return measured

@@ -11,6 +11,7 @@ from fastkmeans.kernels.vector import (
     I32,
     Lowering,
     Vec,
+    arithmetic,
     common_type,
     emit_call,
     emit_compare,
@@ -112,25 +113,28 @@ minimum, maximum = _pairwise(_picker("<")), _pairwise(_picker(">"))
 
 
 def _emit_fold(builder: ir.IRBuilder, combine: Any, dtype: types.Type, a: ir.Value, lanes: int) -> ir.Value:
-    """Combine neighbouring lanes until `lanes` remain, which is the order of NumPy's pairwise sum."""
+    """Combine neighbouring lanes until `lanes` remain."""
     while (count := a.type.count) > lanes:
         even, odd = (emit_shuffle(builder, a, range(start, count, 2)) for start in (0, 1))
         a = combine(builder, dtype, even, odd)
     return a
 
 
-def _reduction(combine: Callable[..., ir.Value]) -> Any:
+def _reduction(combine: Callable[..., ir.Value], by_halves: bool = True) -> Any:
     def function(_: Any, a: Vec) -> Lowering:
         def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-            return builder.extract_element(_emit_fold(builder, combine, a.dtype, args[0], 1), I32(0))
+            value = args[0]
+            while by_halves and value.type.count > 1:
+                value = combine(builder, a.dtype, *emit_split(builder, value, value.type.count // 2))
+            return builder.extract_element(_emit_fold(builder, combine, a.dtype, value, 1), I32(0))
 
         return a.dtype(a), emit
 
     return instruction(function)
 
 
-total = _reduction(lambda builder, dtype, a, b: (builder.fadd if isinstance(dtype, types.Float) else builder.add)(a, b))
-least, greatest = _reduction(_picker("<")), _reduction(_picker(">"))
+total, least, greatest = _reduction(arithmetic("add")), _reduction(_picker("<")), _reduction(_picker(">"))
+numpy_total = _reduction(arithmetic("add"), by_halves=False)  # slower, but in the order of NumPy's pairwise sum
 
 
 @instruction

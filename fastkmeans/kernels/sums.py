@@ -10,18 +10,29 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import get, load, load_where, put, store, store_where
+from fastkmeans.kernels.memory import (
+    add_to,
+    get,
+    load,
+    load_where,
+    prefetch,
+    prefetch_row,
+    put,
+    rows_ahead,
+    store,
+    store_where,
+)
 from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows, read
-from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, lowest_bit, splat, total
+from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, lowest_bit, maximum, splat, total, where
 from fastkmeans.kernels.vector import Vec
 
 STRIPE_RUN = 2048  # rows
 UNCOUNTED = -1
-# What follows the offsets in each cluster's record. The last two count only what has left.
-MEMBERS, WEIGHT, SQUARES, LOST_WEIGHT, LOST_SQUARES = range(5)
+# What follows the offsets in each cluster's record. The lost ones count only what has left.
+WEIGHT, SQUARES, LOST_WEIGHT, LOST_SQUARES, MEMBERS = range(5)
 TALLIES = 8
 # The rows of `summary`.
-WEIGHTS, SCATTERS, ERRORS, WORN = range(4)
+WEIGHTS, SCATTERS, ERRORS, RADII, WORN = range(5)
 # A record is worn once the terms that passed through it exceed what remains by this factor: 16 of 53 bits are gone.
 WEAR = 2.0**16
 
@@ -42,38 +53,56 @@ def _book(rows: Rows, i: int, weight: float, ledger: Ledger, stripe: int, c: int
         offset = read(rows, i, j, lane_numbers(8) < d - j, records) - load(ledger.anchors, c * width + j, 8)
         squares = fma(offset, offset, squares)
         store(records, at + j, fma(offset, weight, load(records, at + j, 8)))
-    square = weight * total(squares)
-    at += width
-    put(records, at + MEMBERS, get(records, at + MEMBERS) + (1.0 if weight > 0 else -1.0))
-    put(records, at + WEIGHT, get(records, at + WEIGHT) + weight)
-    put(records, at + SQUARES, get(records, at + SQUARES) + square)
-    if weight < 0:
-        put(records, at + LOST_WEIGHT, get(records, at + LOST_WEIGHT) - weight)
-        put(records, at + LOST_SQUARES, get(records, at + LOST_SQUARES) - square)
+    lanes = lane_numbers(TALLIES)
+    tallies = where((lanes & 1) == 0, splat(weight, TALLIES), weight * total(squares))
+    tallies = where(lanes >= LOST_WEIGHT, maximum(0.0 - tallies, 0.0), tallies)
+    add_to(records, at + width, where(lanes >= MEMBERS, 1.0 if weight > 0 else -1.0, tallies))
+
+
+@inlined
+def _book_all(
+    rows: Rows, weights: Doubles, labels: Ints, ledger: Ledger, stripe: int, movers: Longs, count: int
+) -> int:
+    moved, ahead = 0, rows_ahead(rows.values)
+    for p in range(count):
+        prefetch_row(rows.values, get(movers, min(p + ahead, count - 1)) - rows.first)
+        i = get(movers, p)
+        old, new = get(ledger.counted, i), get(labels, i)
+        put(ledger.counted, i, new)
+        weight = get(weights, i) if weights.size else 1.0
+        if weight > 0:
+            moved += 1
+            if old != UNCOUNTED:
+                _book(rows, i, -weight, ledger, stripe, old)
+            _book(rows, i, weight, ledger, stripe, new)
+    return moved
 
 
 @kernel
-def move_rows(share: Longs, rows: Rows, weights: Doubles, labels: Ints, ledger: Ledger) -> int:
-    """Bring the claimed stripes in line with `labels`. Returns how many rows of positive weight moved."""
+def move_rows(share: Longs, rows: Rows, weights: Doubles, labels: Ints, ledger: Ledger, movers: Longs) -> int:
+    """Bring the claimed stripes in line with `labels`. Returns how many rows of positive weight moved.
+
+    `movers` has room for two runs.
+    """
     stripes, stop = ledger.records.shape[0], rows.first + rows.values.shape[0]
     cycle, moved = stripes * STRIPE_RUN, 0
     for stripe, _ in claims(share):
+        count = 0
         for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
             end = min(run + STRIPE_RUN, stop)
             for first in range(max(run, rows.first), end, 64):
+                for line in range(first + cycle, first + cycle + 64, 16):
+                    prefetch(labels, line)
+                    prefetch(ledger.counted, line)
                 inside = lane_numbers(64) < end - first
                 changed = bits(load_where(labels, first, inside) != load_where(ledger.counted, first, inside))
                 while changed:
-                    i = first + lowest_bit(changed)
+                    put(movers, count, first + lowest_bit(changed))
                     changed &= changed - 1
-                    old, new = get(ledger.counted, i), get(labels, i)
-                    put(ledger.counted, i, new)
-                    weight = get(weights, i) if weights.size else 1.0
-                    if weight > 0:
-                        moved += 1
-                        if old != UNCOUNTED:
-                            _book(rows, i, -weight, ledger, stripe, old)
-                        _book(rows, i, weight, ledger, stripe, new)
+                    count += 1
+            if count >= STRIPE_RUN // 8 or run + cycle >= stop:
+                moved += _book_all(rows, weights, labels, ledger, stripe, movers, count)
+                count = 0
     return moved
 
 
@@ -117,6 +146,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
         put(summary, WEIGHTS * k + c, weight if filled else 0.0)
         put(summary, SCATTERS * k + c, scatter)
         put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
+        put(summary, RADII * k + c, np.sqrt(scatter / weight) if filled else 0.0)
         put(summary, WORN * k + c, is_worn)
         worn += is_worn
     return worn

@@ -109,7 +109,7 @@ def _define_binary(op: Callable[..., Any], emit: Callable[..., ir.Value], gives_
         lower_builtin(op, *operands)(lower)
 
 
-def _arithmetic(name: str) -> Callable[..., ir.Value]:
+def arithmetic(name: str) -> Callable[..., ir.Value]:
     return lambda builder, dtype, a, b: getattr(builder, "f" * isinstance(dtype, types.Float) + name)(a, b)
 
 
@@ -118,8 +118,8 @@ def _comparison(symbol: str) -> Callable[..., ir.Value]:
 
 
 for _name in ("add", "sub", "mul", "and_", "or_"):
-    _define_binary(getattr(operator, _name), _arithmetic(_name))
-_define_binary(operator.truediv, _arithmetic("div"))
+    _define_binary(getattr(operator, _name), arithmetic(_name))
+_define_binary(operator.truediv, arithmetic("div"))
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define_binary(getattr(operator, _name), _comparison(_symbol), gives_mask=True)
 

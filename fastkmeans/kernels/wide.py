@@ -32,6 +32,7 @@ from fastkmeans.kernels.memory import (
     prefetch,
     prefetch_row,
     put,
+    rows_ahead,
     store,
     store_where,
 )
@@ -90,14 +91,20 @@ class Scratch(NamedTuple):
     codes: Codes  # of the batch, when X has no cached codes
     buffer: Floats
     numbers: Longs  # (batch,): the row in each slot
+    homes: Longs  # (batch,): where its codes are
     limits: Floats  # (batch,): a ceiling on each row's squared distance; negative once the row is cleared
     marks: Ints  # (words, batch): bit sets of the groups that each row must meet
     slots: Ints  # (batch + LANES,): the rows that meet one group
-    sources: Longs  # (batch + LANES,): where their codes are
+    sources: Longs  # (batch + LANES,): their homes
     floors: Floats  # (batch, positions or more)
     minima: Floats  # (batch, groups rounded up to WORD): the lowest floor in each group that was met
     leaders: Ints  # (batch,): the position of each row's nearest centre so far
     settled: Floats  # (groups rounded up to WORD,): the losers of one settling; infinite between them
+
+
+@inlined
+def _group_end(group: int, centers: Centers) -> int:
+    return min((group + 1) * centers.span, centers.exact.shape[0])
 
 
 @kernel
@@ -105,7 +112,7 @@ def add_travel(previous: Rows, centers: Centers, scale: float, bounds: Bounds) -
     """Add each centre's drift to its own travel, and the largest in each group to the group's."""
     for group in range(centers.n_groups):
         largest = 0.0
-        for position in range(group * centers.span, min((group + 1) * centers.span, centers.exact.shape[0])):
+        for position in range(group * centers.span, _group_end(group, centers)):
             c = get(centers.names, position)
             moved = drift(previous, centers.exact, c, scale)
             advance(bounds.own_travel, c, moved)
@@ -134,6 +141,7 @@ def _collect_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, 
         if bounds.upper.size:
             due, upper = 0, _upper(bounds, lo, get(labels, lo))
             for first in range(0, n_groups, WORD):
+                prefetch(bounds.lower, (lo + 16) * n_groups + first)
                 due |= _due_groups(bounds, lo, first, n_groups, upper)
         put(numbers, count, lo)
         count += due != 0
@@ -149,14 +157,12 @@ def _ceiling(floor: Vec, codes: Codes, source: int, centers: Centers, position: 
 
 
 @inlined
-def _mark_groups(
-    slot: int, codes: Codes, source: int, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch
-) -> None:
+def _mark_groups(slot: int, codes: Codes, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch) -> None:
     """Tighten the row's upper bound, then mark the groups that it still cannot clear, and its own with them."""
     i, batch, bounded = get(scratch.numbers, slot), scratch.numbers.size, bounds.upper.size > 0
     upper, label, marked = INFINITY, get(labels, i), 0
     if bounded:
-        position = get(centers.positions, label)
+        source, position = get(scratch.homes, slot), get(centers.positions, label)
         fresh = np.sqrt(_ceiling(pair_floor(codes, source, centers.panels, position), codes, source, centers, position))
         stale = _upper(bounds, i, label)
         upper = stale if stale < fresh else fresh * UP
@@ -174,7 +180,7 @@ def _mark_groups(
 
 
 @inlined
-def _meet_group(group: int, count: int, codes: Codes, cached: bool, centers: Centers, scratch: Scratch) -> None:
+def _meet_group(group: int, count: int, codes: Codes, centers: Centers, scratch: Scratch) -> None:
     """Write the floors, and their minimum, of every row of the batch that is marked for the group."""
     slots, sources, size = scratch.slots, scratch.sources, 0
     for first in range(0, count, LANES):
@@ -185,11 +191,11 @@ def _meet_group(group: int, count: int, codes: Codes, cached: bool, centers: Cen
         return
     store(slots, size, splat(get(slots, 0), TILE_ROWS))
     for p in range(size + TILE_ROWS):
-        put(sources, p, get(scratch.numbers, get(slots, p)) if cached else get(slots, p))
+        put(sources, p, get(scratch.homes, get(slots, p)))
     start = group * centers.span
     for first in range(0, size, TILE_ROWS):
         picked, lowest = pick_rows(sources, first, TILE_ROWS), splat(INFINITY, TILE)
-        for position in range(start, min(start + centers.span, centers.names.size), PANEL):
+        for position in range(start, _group_end(group, centers), PANEL):
             block, p = tile_floors(codes, picked, centers.panels, position // PANEL), first
             lowest = minimum(block, lowest)
             for floors in split(block, PANEL):
@@ -212,7 +218,7 @@ def _take_lowest(slot: int, centers: Centers, scratch: Scratch) -> tuple[int, np
     lowest = least(lows)
     group = lane(names, lowest_bit(bits(lows == lowest)))
     found, rest = -1, splat(INFINITY, PANEL)
-    for position in range(group * centers.span, min((group + 1) * centers.span, centers.names.size), PANEL):
+    for position in range(group * centers.span, _group_end(group, centers), PANEL):
         values = load(floors, row + position, PANEL)
         hit = lowest_bit(bits(values == lowest)) if found < 0 else PANEL
         found = position + hit if hit < PANEL else found
@@ -228,25 +234,23 @@ def _take_lowest(slot: int, centers: Centers, scratch: Scratch) -> tuple[int, np
 
 
 @inlined
-def _settle(rows: Rows, scale: float, slot: int, winner: int, centers: Centers, scratch: Scratch) -> tuple[int, float]:
-    """Compare the leading centre with its contenders in float64, and raise the losers' floors to what was found.
+def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scratch) -> float:
+    """Compare the leader with its contenders in float64, and raise the losers' floors to what was found.
 
-    Returns the position of the nearest centre and its squared distance.
+    Returns the squared distance to the nearest centre.
     """
-    i, floors, row = get(scratch.numbers, slot), scratch.floors, slot * scratch.floors.shape[1]
-    minima, at = scratch.minima, slot * scratch.minima.shape[1]
+    i, winner = get(scratch.numbers, slot), get(scratch.leaders, slot)
+    minima, at, settled = scratch.minima, slot * scratch.minima.shape[1], scratch.settled
     nearest = squared_distance(rows, i, centers.exact, get(centers.names, winner))
     limit = np.float32(nearest * scale * scale + TINY) * UP
     for first in range(0, centers.n_groups, WORD):
         open_groups = bits(load(minima, at + first, WORD) < limit)
         while open_groups:
-            group = first + lowest_bit(open_groups)
+            group, rest = first + lowest_bit(open_groups), splat(INFINITY, PANEL)
             open_groups &= open_groups - 1
-            put(minima, at + group, INFINITY)
-            for start in range(group * centers.span, min((group + 1) * centers.span, centers.names.size), PANEL):
-                values = load(floors, row + start, PANEL)
-                contenders = bits(values < limit)
-                put(minima, at + group, min(get(minima, at + group), least(where(values < limit, INFINITY, values))))
+            for start in range(group * centers.span, _group_end(group, centers), PANEL):
+                floors = load(scratch.floors, slot * scratch.floors.shape[1] + start, PANEL)
+                contenders, rest = bits(floors < limit), minimum(where(floors < limit, INFINITY, floors), rest)
                 while contenders:
                     rival = start + lowest_bit(contenders)
                     contenders &= contenders - 1
@@ -255,30 +259,51 @@ def _settle(rows: Rows, scale: float, slot: int, winner: int, centers: Centers, 
                     if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
                         winner, rival, nearest, distance = rival, winner, distance, nearest
                         limit = np.float32(nearest * scale * scale + TINY) * UP
-                    loser = at + get(centers.groups, get(centers.names, rival))
-                    put(
-                        scratch.settled,
-                        loser - at,
-                        min(
-                            get(scratch.settled, loser - at),
-                            np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN,
-                        ),
-                    )
+                    home = get(centers.groups, get(centers.names, rival))
+                    floor = np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN
+                    put(settled, home, min(get(settled, home), floor))
+            put(minima, at + group, least(rest))
     for first in range(0, centers.n_groups, WORD):
-        store(minima, at + first, minimum(load(scratch.settled, first, WORD), load(minima, at + first, WORD)))
-        store(scratch.settled, first, splat(INFINITY, WORD))
-    return winner, nearest
+        store(minima, at + first, minimum(load(settled, first, WORD), load(minima, at + first, WORD)))
+        store(settled, first, splat(INFINITY, WORD))
+    put(scratch.leaders, slot, winner)
+    put(scratch.limits, slot, limit if limit < INFINITY else INFINITY)
+    return nearest
 
 
 @inlined
-def _renew(slot: int, label: int, limit: np.float32, n_groups: int, bounds: Bounds, scratch: Scratch) -> None:
-    i = get(scratch.numbers, slot)
-    put(bounds.upper, i, np.sqrt(limit) * UP - get(bounds.own_travel, label))
-    for first in range(0, n_groups, WORD):
-        squares = load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD)
-        lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
-        marks = get(scratch.marks, first // WORD * scratch.numbers.size + slot)
-        store_where(bounds.lower, i * n_groups + first, lower, mask_of(marks, WORD))
+def _publish(slot: int, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch) -> None:
+    """Write the row's label, its upper bound, and the lower bounds of the groups that it met."""
+    i, label = get(scratch.numbers, slot), get(centers.names, get(scratch.leaders, slot))
+    put(labels, i, label)
+    if bounds.upper.size:
+        put(bounds.upper, i, np.sqrt(get(scratch.limits, slot)) * UP - get(bounds.own_travel, label))
+        for first in range(0, centers.n_groups, WORD):
+            squares = load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD)
+            lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
+            marks = get(scratch.marks, first // WORD * scratch.numbers.size + slot)
+            store_where(bounds.lower, i * centers.n_groups + first, lower, mask_of(marks, WORD))
+
+
+@inlined
+def _find_leaders(rows: Rows, count: int, codes: Codes, centers: Centers, scratch: Scratch) -> int:
+    """Give each row the centre of its lowest floor, and list in `slots` those for which that is a close call."""
+    n_close = 0
+    for slot in range(count):
+        limit = get(scratch.limits, slot)
+        if limit >= 0:
+            position, floor = _take_lowest(slot, centers, scratch)
+            limit = min(limit, _ceiling(splat(floor, 1), codes, get(scratch.homes, slot), centers, position))
+            put(scratch.limits, slot, limit)
+            put(scratch.leaders, slot, position)
+            rivals = 0 if limit < INFINITY else 1
+            for first in range(0, centers.n_groups, WORD):
+                rivals |= bits(load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD) < limit)
+            if rivals:
+                prefetch_row(rows.values, get(scratch.numbers, slot) - rows.first)
+                put(scratch.slots, n_close, slot)
+                n_close += 1
+    return n_close
 
 
 @kernel
@@ -295,47 +320,25 @@ def assign(
     """Label the rows that are due, and renew their bounds. Returns how many rows are not finite."""
     cached, invalid = cache.stats.size > 0, 0
     codes = cache if cached else scratch.codes
+    ahead = rows_ahead(codes.words) if cached else rows_ahead(rows.values)
     for lo, hi in claims(share):
         while lo < hi:
             lo, count = _collect_due(lo, hi, centers.n_groups, bounds, labels, scratch.numbers)
             for slot in range(count):
-                i = get(scratch.numbers, slot)
+                i, later = get(scratch.numbers, slot), get(scratch.numbers, min(slot + ahead, count - 1))
+                put(scratch.homes, slot, i if cached else slot)
                 if cached:
-                    ahead = get(scratch.numbers, min(slot + 4, count - 1))
-                    prefetch_row(codes.words, ahead)
-                    prefetch(codes.stats, ahead * STATS)
+                    prefetch_row(codes.words, later)
+                    prefetch(codes.stats, later * STATS)
                 else:
+                    prefetch_row(rows.values, later - rows.first)
                     encode(rows, i, frame, ROW_ZERO, codes, slot, scratch.buffer)
-                _mark_groups(slot, codes, i if cached else slot, centers, bounds, labels, scratch)
+                _mark_groups(slot, codes, centers, bounds, labels, scratch)
             for group in range(centers.n_groups):
-                _meet_group(group, count, codes, cached, centers, scratch)
-            n_close = 0
+                _meet_group(group, count, codes, centers, scratch)
+            for p in range(_find_leaders(rows, count, codes, centers, scratch)):
+                invalid += not _settle(rows, frame.scale, get(scratch.slots, p), centers, scratch) < np.inf
             for slot in range(count):
-                i, limit = get(scratch.numbers, slot), get(scratch.limits, slot)
-                if limit >= 0:
-                    position, floor = _take_lowest(slot, centers, scratch)
-                    limit = min(limit, _ceiling(splat(floor, 1), codes, i if cached else slot, centers, position))
-                    put(scratch.limits, slot, limit)
-                    put(scratch.leaders, slot, position)
-                    rivals = 0
-                    for first in range(0, centers.n_groups, WORD):
-                        rivals |= bits(load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD) < limit)
-                    put(scratch.slots, n_close, slot)
-                    n_close += (rivals != 0) | (limit == INFINITY)
-            for p in range(n_close):
-                slot = get(scratch.slots, p)
-                prefetch_row(
-                    rows.values, get(scratch.numbers, get(scratch.slots, min(p + 1, n_close - 1))) - rows.first
-                )
-                position, nearest = _settle(rows, frame.scale, slot, get(scratch.leaders, slot), centers, scratch)
-                put(scratch.leaders, slot, position)
-                put(scratch.limits, slot, np.float32(nearest * frame.scale * frame.scale + TINY) * UP)
-                invalid += not nearest < np.inf
-            for slot in range(count):
-                limit = get(scratch.limits, slot)
-                if limit >= 0:
-                    label = get(centers.names, get(scratch.leaders, slot))
-                    put(labels, get(scratch.numbers, slot), label)
-                    if bounds.upper.size:
-                        _renew(slot, label, limit, centers.n_groups, bounds, scratch)
+                if get(scratch.limits, slot) >= 0:
+                    _publish(slot, centers, bounds, labels, scratch)
     return invalid
