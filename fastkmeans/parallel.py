@@ -11,8 +11,8 @@ import joblib
 import numpy as np
 
 # Costs throughout the package are estimates in CPU cycles on one core.
-# Two threads broke even with one at about 80 us of work.
-THREAD_COST = 250_000
+# Two threads broke even with one at about 200 us of work.
+THREAD_COST = 700_000
 # Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.
 ROUND_COST = 600_000_000
 

@@ -36,8 +36,8 @@ def _exercise(X: np.ndarray) -> None:
     for dtype in {np.dtype(np.float64), X.dtype if X.dtype == np.float32 else np.dtype(np.float64)}:
         data.distances(centers, dtype)
     source = Source(X, 1, reused=True)
-    kinds: list[planner.Kind] = ["direct", "narrow", "float32"]
-    for kind in [*kinds, "int8"] if planner.int8_usable(source.d) else kinds:
+    kinds: list[planner.Kind] = ["direct", "narrow", "wide"]
+    for kind in [*kinds, "wide int8"] if planner.int8_usable(source.d) else kinds:
         screen = make_screen(source, centers, planner.Plan(kind, 1), reused=True, bounded=True)
         screen.aim(centers, np.ones(len(centers)))
         for rows in source.blocks():

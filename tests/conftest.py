@@ -18,7 +18,7 @@ settings.register_profile("quick", max_examples=60, **common)
 settings.register_profile("long", max_examples=3000, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-SCREENS = ["direct", "narrow", "anchored", "float32", *["int8"] * HAS_INT8_DOT]
+SCREENS = ["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", *["wide int8"] * HAS_INT8_DOT]
 
 
 @pytest.fixture(params=SCREENS)
@@ -26,7 +26,7 @@ def screen(request, monkeypatch):
     """Force each screen in turn, in assignment and in seeding, however small the data."""
     monkeypatch.setattr(planner, "plan", lambda *args, **kwargs: planner.Plan(request.param, 100))
     monkeypatch.setattr(seeder, "MIN_SCREENED_COST", float("inf") if request.param == "direct" else 0)
-    monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if request.param == "int8" else float("inf"))
+    monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if request.param == "wide int8" else float("inf"))
     return request.param
 
 

@@ -41,9 +41,12 @@ class DirectScreen:
 def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused: bool, bounded: bool) -> Screen:
     if plan.kind == "direct":
         return DirectScreen(source, plan.cost)
-    if plan.kind in ("narrow", "anchored"):
-        return NarrowScreen(source, centers, plan.cost, anchored=plan.kind == "anchored", bounded=bounded)
-    return WideScreen(Coder(source, int8=plan.kind == "int8", cached=reused), centers, plan.cost, bounded=bounded)
+    if plan.kind.startswith("wide"):
+        return WideScreen(
+            Coder(source, int8=plan.kind == "wide int8", cached=reused), centers, plan.cost, bounded=bounded
+        )
+    anchored, int16 = plan.kind.startswith("anchored"), plan.kind.endswith("int16")
+    return NarrowScreen(source, centers, plan.cost, anchored=anchored, int16=int16, bounded=bounded)
 
 
 def _distinct(centers: Doubles) -> Ints:

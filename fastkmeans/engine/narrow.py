@@ -7,9 +7,9 @@ import numpy as np
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import narrow as kernels
-from fastkmeans.kernels.narrow import STEP, TILE
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.tiles import STEP, TILE, Grid
 from fastkmeans.parallel import Scratches, count_threads
 
 GRAIN = 4096
@@ -17,9 +17,9 @@ MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tent
 ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some rows are due
 
 
-def tile_cost(d: int, k: float) -> float:
+def tile_cost(d: int, k: float, *, int16: bool = False) -> float:
     """The cost of packing one row and comparing it with k centres."""
-    return 8 + d / 2 + k * (2 * d + 5) / (3.5 * LANES)
+    return 6 + (d * 8 + round_up(int(k), STEP) * (2.6 + d * (0.3 if int16 else 0.72))) / LANES
 
 
 def pivot_count(k: int) -> int:
@@ -27,7 +27,7 @@ def pivot_count(k: int) -> int:
     return round_up(int(2 * k**0.5), STEP)
 
 
-def _new_scratch(d: int, k: int, grain: int) -> kernels.Scratch:
+def _new_scratch(d: int, k: int, grain: int, int16: bool) -> kernels.Scratch:
     return kernels.Scratch(
         tile=aligned((round_up(d, STEP) * TILE,), np.float32),
         due=np.empty(grain + TILE, np.int32),
@@ -35,6 +35,7 @@ def _new_scratch(d: int, k: int, grain: int) -> kernels.Scratch:
         ends=np.empty(k + 1, np.int32),
         gaps=np.empty(round_up(k, LANES), np.float32),
         nearby=np.empty(k + 2 * LANES, np.int32),
+        scores=aligned(((k * int16 + STEP) * TILE,), np.uint32),
         winners=np.empty(TILE, np.int32),
         expiries=np.empty(TILE, np.float32),
         nearest=np.empty(TILE),
@@ -45,7 +46,9 @@ def _new_scratch(d: int, k: int, grain: int) -> kernels.Scratch:
 class NarrowScreen:
     """With `anchored`, a row meets only the centres near the one that it last had."""
 
-    def __init__(self, source: Source, centers: Doubles, cost: float, *, anchored: bool, bounded: bool) -> None:
+    def __init__(
+        self, source: Source, centers: Doubles, cost: float, *, anchored: bool, int16: bool, bounded: bool
+    ) -> None:
         (k, d), n = centers.shape, source.n
         self._source, self._cost = source, cost
         self._has_horizons = bounded and k * k <= MAX_PAIRS_PER_ROW * n
@@ -53,6 +56,12 @@ class NarrowScreen:
             exact=centers,
             points=np.full((k + 1, d), np.inf, np.float32),
             columns=np.full((d, round_up(k, LANES)), np.inf, np.float32),
+            grid=Grid(
+                np.zeros(((k + 1) * int16, -(-d // 2)), np.int32),
+                np.full((k + 1, 1), -(2**31), np.int32),
+                np.zeros(2, np.float32),
+            ),
+            reach=source.reach if int16 else 0.0,
             listed=np.minimum(np.arange(0 if anchored else round_up(k, STEP), dtype=np.int32), k),
         )
         self._margins = kernels.Margins(
@@ -65,7 +74,7 @@ class NarrowScreen:
         if anchored:
             claims = round_up(n // max(ROWS_PER_ANCHOR * k, GRAIN) + 1, count_threads(source.n_jobs))
             self._grain = round_up(n // claims + 1, TILE)
-        self._scratches = Scratches(partial(_new_scratch, d, k, self._grain))
+        self._scratches = Scratches(partial(_new_scratch, d, k, self._grain, int16))
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._centers = as_rows(self._centers.exact), self._centers._replace(exact=centers)

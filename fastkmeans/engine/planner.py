@@ -13,7 +13,7 @@ from fastkmeans.engine.source import Source
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.kernels.target import HAS_INT8_DOT, LANES
 
-Kind = Literal["direct", "narrow", "anchored", "float32", "int8"]
+Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
 
 SETUP_COST = 400_000  # of a screen, which takes about 100 us to set up
 SAMPLING_COST = 20_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample

@@ -8,10 +8,10 @@ from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import seeding as kernels
-from fastkmeans.kernels.narrow import STEP, TILE
 from fastkmeans.kernels.rows import Doubles, Floats, Longs
 from fastkmeans.kernels.seeding import BLOCK, MARKS
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
+from fastkmeans.kernels.tiles import STEP, TILE
 from fastkmeans.parallel import Scratches
 
 ALL_MARKS = 2**MARKS - 1

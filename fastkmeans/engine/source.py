@@ -119,6 +119,13 @@ class Source:
         """The same frame, for float64 centres."""
         return Frame(self.frame.origin.astype(np.float64), self.frame.scale)
 
+    @functools.cached_property
+    def reach(self) -> float:
+        """A length in the frame that few rows exceed."""
+        offsets = self.sample - self.frame.origin[: self.d]
+        lengths = np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) * self.frame.scale
+        return float(3 * lengths.max() - 2 * lengths.mean())
+
     @property
     def spare_bytes(self) -> int:
         return self.budget - (0 if self.codes is None else self.codes.words.nbytes)

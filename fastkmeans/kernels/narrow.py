@@ -1,9 +1,4 @@
-"""The float32 screen for rows of few columns: rows lie across the lanes and centres are broadcast.
-
-It sums squared differences, so a distance D in the frame is off by at most slack(d) * D + OFFSET_SLACK * |x| + TINY.
-The first term covers the d + 3 roundings of the sum, and the second the rounding of x and of the centre, whose length
-is at most |x| + D; each is at least doubled, which pays for the roundings of the bounds themselves.
-"""
+"""The screen for rows of few columns: a tile of rows meets a list of centres, and each row keeps one margin."""
 
 from typing import NamedTuple
 
@@ -23,12 +18,10 @@ from fastkmeans.kernels.memory import (
     prefetch,
     prefetch_row,
     put,
-    spread,
     store,
 )
-from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows, read
+from fastkmeans.kernels.rows import Array, Doubles, Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
-    any_lane,
     bits,
     convert,
     fma,
@@ -39,20 +32,29 @@ from fastkmeans.kernels.simd import (
     maximum,
     minimum,
     reinterpret,
-    repeat,
     splat,
     split,
     sqrt,
-    transpose,
     where,
 )
 from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.tiles import (
+    OFFSET_SLACK,
+    PAIRS,
+    STEP,
+    TILE,
+    TINY,
+    Grid,
+    errors_and_halves,
+    pack,
+    pack_int16,
+    place_on_grid,
+    score,
+    score_int16,
+    slack,
+)
 from fastkmeans.kernels.vector import Vec
 
-TILE = 2 * LANES  # rows
-STEP = 4  # centres that a tile meets at once, and columns that are packed at once
-OFFSET_SLACK = 2.0**-22
-TINY = 2.0**-55  # covers squares that underflow
 FAR = 1e18  # a distance whose square overflows is at least this
 HORIZON = 3.0  # cluster radii beyond the nearest other centre
 REACH = 2.125  # centres beyond twice a row's distance from its anchor cannot win; the rest buys a margin
@@ -62,6 +64,8 @@ class Centers(NamedTuple):
     exact: Doubles  # (k, d)
     points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
     columns: Floats  # (d, k rounded up to LANES), padded with infinity
+    grid: Grid
+    reach: float  # the length in the frame that few rows exceed
     listed: Ints  # the centres that all rows meet, padded to STEP; empty to group the rows by anchor
 
 
@@ -85,6 +89,7 @@ class Scratch(NamedTuple):
     ends: Ints  # (k + 1,)
     gaps: Floats  # (k rounded up to LANES,): squared distances from the anchor
     nearby: Ints  # (k + 2 * LANES,)
+    scores: Array  # (k + STEP, TILE) uint32 on the grid, else (STEP, TILE)
     winners: Ints  # (TILE,)
     expiries: Floats  # (TILE,)
     nearest: Doubles  # (TILE,)
@@ -92,68 +97,35 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def slack(d: int) -> float:
-    return (d + 16) * 2.0**-24
+def _scores(halves: Vec, centers: Centers, picked: tuple[int, ...], tile: Floats) -> Vec:
+    """Scores that order as the distances do, with NaN last. Integer comparisons leave the float units free."""
+    if centers.grid.words.size:
+        return reinterpret(score_int16(tile, halves, centers.grid, picked), np.uint32)
+    return reinterpret(score(tile, 0, centers.points, picked), np.uint32)
 
 
 @inlined
-def pack(rows: Rows, frame: Frame, numbers: Longs, tile: Floats, at: int, at_end: bool) -> None:
-    """Write the TILE numbered rows into the frame, as columns, from offset `at` of `tile`.
-
-    The last columns of a row spill into the next unless `at_end`; what they write is never read.
-    """
-    d = rows.values.shape[1]
-    for half in range(0, TILE, LANES):
-        picked = pick_rows(numbers, half, LANES)
-        for j in range(0, d, STEP):
-            if at_end:
-                block = read(rows, picked, j, lane_numbers(STEP) < d - j, frame.origin)
-            else:
-                block = read(rows, picked, j, STEP, frame.origin)
-            shifted = (block - repeat(load(frame.origin, j, STEP), LANES)) * frame.scale
-            to = at + j * TILE + half
-            for column in split(transpose(convert(shifted, np.float32)), LANES):
-                store(tile, to, column)
-                to += TILE
+def _squares(scores: Vec, grid: Grid) -> Vec:
+    if grid.words.size:
+        return convert(scores, np.float32) * (2 * get(grid.units, 0) ** 2)
+    return reinterpret(scores, np.float32)
 
 
 @inlined
-def score(tile: Floats, at: int, points: Floats, picked: tuple[int, ...]) -> Vec:
-    """Squared distances from the tile's rows to STEP points: one run of TILE lanes for each point."""
-    gaps = repeat(load(tile, at, TILE), STEP) - spread(points, picked, 0, TILE)
-    sums = gaps * gaps
-    for j in range(1, points.shape[1]):
-        gaps = repeat(load(tile, at + j * TILE, TILE), STEP) - spread(points, picked, j, TILE)
-        sums = fma(gaps, gaps, sums)
-    return sums
-
-
-@inlined
-def _distances_to(tile: Floats, points: Floats, c: int) -> tuple[Vec, Vec]:
-    """The tile's distances to one point, and to the origin."""
-    d = points.shape[1]
-    sums = norms = splat(np.float32(0), TILE)
-    for j in range(d):
-        column = load(tile, j * TILE, TILE)
-        gaps = column - get(points, c * d + j)
-        sums, norms = fma(gaps, gaps, sums), fma(column, column, norms)
-    return sqrt(sums), sqrt(norms)
-
-
-@inlined
-def _two_nearest(tile: Floats, points: Floats, listed: Ints, count: int) -> tuple[Vec, Vec, Vec]:
-    """Each row's nearest listed point, its distance, and the runner-up's distance."""
-    # Squares order as their bits do, with NaN last, and integer comparisons leave the float units free.
-    best = second = reinterpret(splat(np.float32(np.inf), TILE), np.uint32)
+def _two_nearest(halves: Vec, centers: Centers, listed: Ints, count: int, scratch: Scratch) -> tuple[Vec, Vec, Vec]:
+    """Each row's nearest listed centre, its score, and the runner-up's score."""
+    best = second = splat(np.uint32(0xFFFFFFFF if centers.grid.words.size else 0x7F800000), TILE)
     winner = splat(np.int32(0), TILE)
     for first in range(0, count, STEP):
-        position = first
-        for squares in split(reinterpret(score(tile, 0, points, pick_rows(listed, first, STEP)), np.uint32), TILE):
-            winner = where(squares < best, get(listed, position), winner)
-            second = minimum(second, maximum(best, squares))
-            best = minimum(best, squares)
+        block, position = _scores(halves, centers, pick_rows(listed, first, STEP), scratch.tile), first
+        if centers.grid.words.size:  # close calls are common on the grid, so scores are kept for them
+            store(scratch.scores, first * TILE, block)
+        for scores in split(block, TILE):
+            winner = where(scores < best, get(listed, position), winner)
+            second = minimum(second, maximum(best, scores))
+            best = minimum(best, scores)
             position += 1
-    return winner, sqrt(reinterpret(best, np.float32)), sqrt(reinterpret(second, np.float32))
+    return minimum(winner, centers.exact.shape[0] - 1), best, second
 
 
 @inlined
@@ -216,6 +188,8 @@ def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins:
         put(margins.drifts, c, 0)
         advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
         largest = max(largest, get(margins.drifts, c))
+    if centers.grid.words.size:
+        place_on_grid(centers.points, centers.reach, centers.grid)
     for c in range(k):
         own, rival = np.float64(get(margins.drifts, c)), largest
         if radii.size:
@@ -261,8 +235,13 @@ def _settle(rows: Rows, centers: Centers, listed: Ints, count: int, close: int, 
     """Decide the rows in the bit set `close` among the centres within `limit`. Returns 1 if one is not finite."""
     store(scratch.nearest, 0, splat(np.inf, TILE))
     for position in range(count):
-        c = get(listed, position)
-        contenders = close & ~bits(_distances_to(scratch.tile, centers.points, c)[0] > limit)
+        c, at = get(listed, position), position * TILE
+        if not centers.grid.words.size:
+            at = position % STEP * TILE
+            if at == 0:
+                block = score(scratch.tile, 0, centers.points, pick_rows(listed, position, STEP))
+                store(scratch.scores, 0, reinterpret(block, np.uint32))
+        contenders = close & ~bits(_squares(load(scratch.scores, at, TILE), centers.grid) > limit * limit)
         while contenders and c < centers.exact.shape[0]:
             p = lowest_bit(contenders)
             contenders &= contenders - 1
@@ -274,29 +253,30 @@ def _settle(rows: Rows, centers: Centers, listed: Ints, count: int, close: int, 
 
 
 @inlined
-def _screen_tile(rows: Rows, centers: Centers, anchor: int, margins: Margins, scratch: Scratch) -> int:
+def _screen_tile(rows: Rows, centers: Centers, anchor: int, size: int, margins: Margins, scratch: Scratch) -> int:
     """Write the packed tile's winners and expiries. A negative anchor means that all listed centres compete."""
     k, d = centers.exact.shape
     up, down = 1 + slack(d), 1 - slack(d)
-    to_anchor, lengths = _distances_to(scratch.tile, centers.points, max(anchor, 0))
-    error = fma(lengths, OFFSET_SLACK, TINY)
+    error, halves = errors_and_halves(scratch.tile, d, centers.grid)
     listed, count, floor = centers.listed, centers.listed.size, splat(np.float32(FAR), TILE)
     if anchor >= 0:
+        scores = split(_scores(halves, centers, (anchor, anchor, anchor, anchor), scratch.tile), TILE)[0]
         # The anchor is no longer than x plus their distance, so `error` and the slack cover its gaps as well.
-        detour = fma(to_anchor, up * up, error * 2.0)
-        radius = REACH * up * greatest(minimum(detour, np.inf))
-        count, beyond = _list_nearby(k, radius, scratch.gaps, scratch.nearby)
+        detour = fma(sqrt(_squares(scores, centers.grid)), up * up, error * 2.0)
+        count, beyond = _list_nearby(k, REACH * up * greatest(minimum(detour, np.inf)), scratch.gaps, scratch.nearby)
         listed, floor = scratch.nearby, beyond * down - detour
-    winner, best, second = _two_nearest(scratch.tile, centers.points, listed, count)
-    ceiling = fma(best, up, error)
-    floor = minimum(floor, minimum(second, FAR) * down - error)
-    margin = minimum(lookup(margins.horizons, winner) * down - ceiling, floor) - ceiling
+    winner, best, second = _two_nearest(halves, centers, listed, count, scratch)
+    ceiling = fma(sqrt(_squares(best, centers.grid)), up, error)
+    floor = minimum(floor, minimum(sqrt(_squares(second, centers.grid)), FAR) * down - error)
     store(scratch.winners, 0, winner)
-    close = ~(floor > ceiling)
-    store(scratch.expiries, 0, where(close, 0.0, (margin + lookup(margins.travel, winner)) * (1 - 2.0**-22)))
-    if any_lane(close):
+    if margins.expiry.size:
+        margin = minimum(lookup(margins.horizons, winner) * down - ceiling, floor) - ceiling
+        expiry = (margin + lookup(margins.travel, winner)) * (1 - 2.0**-22)
+        store(scratch.expiries, 0, where(floor > ceiling, expiry, 0.0))
+    close = bits(~(floor > ceiling)) & ((1 << size) - 1)
+    if close:
         limit = where(ceiling < FAR / 2, (ceiling + error) * (1 / down), np.inf)
-        return _settle(rows, centers, listed, count, bits(close), limit, scratch)
+        return _settle(rows, centers, listed, count, close, limit, scratch)
     return 0
 
 
@@ -311,7 +291,6 @@ def assign(
     anchored, invalid = centers.listed.size == 0, 0
     wide = rows.values.shape[1] * item_size(rows.values) > 32
     for lo, hi in claims(share):
-        at_end = hi + STEP > rows.first + rows.values.shape[0]
         count = _collect_due(lo, hi, margins, labels, scratch.due)
         if anchored:
             _group_by_label(lo, count, labels, scratch)
@@ -325,11 +304,15 @@ def assign(
             size = min(TILE, end - first)
             offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
             store(scratch.numbers, 0, convert(offsets, np.int64) + lo)
-            if anchored or 8 * count < (hi - lo) * (7 if wide else 2):  # the CPU prefetches dense runs by itself
+            if anchored or wide or 4 * count < hi - lo:  # the CPU prefetches dense runs by itself
                 for p in range(min(first + TILE, count), min(first + TILE + size, count)):
                     prefetch_row(rows.values, lo + get(order, p) - rows.first)
-            pack(rows, frame, scratch.numbers, scratch.tile, 0, at_end)
-            invalid += _screen_tile(rows, centers, anchor, margins, scratch)
+            at_end = lo + get(order, first + size - 1) + PAIRS >= rows.first + rows.values.shape[0]
+            if centers.grid.words.size:
+                pack_int16(rows, frame, get(centers.grid.units, 0), scratch.numbers, scratch.tile, at_end)
+            else:
+                pack(rows, frame, scratch.numbers, scratch.tile, at_end)
+            invalid += _screen_tile(rows, centers, anchor, size, margins, scratch)
             for p in range(size):
                 i = get(scratch.numbers, p)
                 put(labels, i, get(scratch.winners, p))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastkmeans.kernels import codes as coding
-from fastkmeans.kernels import narrow
+from fastkmeans.kernels import tiles
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.codes import Codes, Panels
 from fastkmeans.kernels.exact import squared_distance
@@ -28,7 +28,6 @@ from fastkmeans.kernels.memory import (
     rows_ahead,
     store,
 )
-from fastkmeans.kernels.narrow import STEP, TILE
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
     any_lane,
@@ -45,6 +44,7 @@ from fastkmeans.kernels.simd import (
     where,
 )
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
+from fastkmeans.kernels.tiles import STEP, TILE
 from fastkmeans.kernels.vector import Vec
 
 BLOCK = 256  # rows under one partial sum
@@ -114,10 +114,10 @@ def _add_gains(gains: Doubles, at: int, reach: Vec, floors: Vec, ceilings: Vec, 
 
 
 @inlined
-def _pack_run(rows: Rows, frame: Frame, first: int, numbers: Longs, tile: Floats, at: int) -> None:
+def _pack_run(rows: Rows, frame: Frame, first: int, numbers: Longs, tile: Floats) -> None:
     last = rows.first + rows.values.shape[0] - 1
     store(numbers, 0, minimum(convert(lane_numbers(TILE), np.int64) + first, last))
-    narrow.pack(rows, frame, numbers, tile, at, first + TILE + STEP > last)
+    tiles.pack(rows, frame, numbers, tile, first + TILE + STEP > last)
 
 
 @kernel
@@ -126,7 +126,7 @@ def pack_rows(share: Longs, rows: Rows, frame: Frame, cache: Floats, scratch: Sc
     size = rows.values.shape[1] * TILE
     for lo, hi in claims(share):
         for first in range(lo, hi, TILE):
-            _pack_run(rows, frame, first, scratch.numbers, scratch.tile, 0)
+            _pack_run(rows, frame, first, scratch.numbers, scratch.tile)
             for at in range(0, size, TILE):
                 store(cache, first // TILE * size + at, load(scratch.tile, at, TILE))
     return 0
@@ -142,7 +142,7 @@ def place_trials(trials: Doubles, origin: Doubles, scale: float, points: Floats,
             value = (get(trials, t * d + j) - get(origin, j)) * scale
             put(points, t * d + j, value)
             norm += value * value
-        put(errors, t, (norm * narrow.OFFSET_SLACK**2 + narrow.TINY**2) * (4 / SPLIT) if norm < FAR else np.inf)
+        put(errors, t, (norm * tiles.OFFSET_SLACK**2 + tiles.TINY**2) * (4 / SPLIT) if norm < FAR else np.inf)
 
 
 @kernel
@@ -151,17 +151,17 @@ def screen_narrow(
 ) -> int:
     """Mark and bracket by float32 differences; gains are laid out by trial. `cache` may be empty."""
     d, n = rows.values.shape[1], potential.labels.size
-    relative = 2 * SPLIT + 4 * narrow.slack(d)
+    relative = 2 * SPLIT + 4 * tiles.slack(d)
     for lo, hi in claims(share):
         for first in range(lo, hi, TILE):
             tile, at = cache, first * d
             if not cache.size:
                 tile, at = scratch.tile, 0
-                _pack_run(rows, frame, first, scratch.numbers, tile, 0)
+                _pack_run(rows, frame, first, scratch.numbers, tile)
             reach, marks = load(potential.reach, first, TILE), splat(np.uint16(0), TILE)
             for step in range(0, trials.listed.size, STEP):
                 t = step
-                for squares in split(narrow.score(tile, at, trials.points, pick_rows(trials.listed, step, STEP)), TILE):
+                for squares in split(tiles.score(tile, at, trials.points, pick_rows(trials.listed, step, STEP)), TILE):
                     error = get(trials.errors, t)
                     floors = fma(squares, 1 - relative, -error)
                     nearer = ~(floors > reach)

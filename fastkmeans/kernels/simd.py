@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 
-from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.target import LANES, NAME
 from fastkmeans.kernels.vector import (
     I32,
     Lowering,
@@ -24,6 +24,9 @@ from fastkmeans.kernels.vector import (
     instruction,
     suffix,
 )
+
+# LLVM fuses these with a following addition where the CPU has VNNI.
+_PAIR_PRODUCTS = {"avx512": "llvm.x86.avx512.pmaddw.d.512", "avx2": "llvm.x86.avx2.pmadd.wd"}
 
 
 @instruction
@@ -233,3 +236,21 @@ def add_products(_: Any, sums: Vec, rows: Vec, centers: Vec) -> Lowering:
         return emit_join(builder, parts)
 
     return sums(sums, rows, centers), emit
+
+
+@instruction
+def pair_products(_: Any, a: Vec, b: Vec) -> Lowering:
+    """In each int32 lane, the dot product of the two int16 that a and b hold there."""
+
+    def multiply(builder: ir.IRBuilder, *registers: ir.Value) -> ir.Value:
+        shorts = [builder.bitcast(register, ir.VectorType(ir.IntType(16), 2 * LANES)) for register in registers]
+        if NAME in _PAIR_PRODUCTS:
+            return emit_call(builder, _PAIR_PRODUCTS[NAME], registers[0].type, *shorts)
+        products = builder.mul(*(builder.sext(short, ir.VectorType(I32, 2 * LANES)) for short in shorts))
+        return _emit_fold(builder, arithmetic("add"), types.int32, products, LANES)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        registers = zip(*(emit_split(builder, arg, LANES) for arg in args), strict=True)
+        return emit_join(builder, [multiply(builder, *pair) for pair in registers])
+
+    return a(a, b), emit

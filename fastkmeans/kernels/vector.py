@@ -119,6 +119,7 @@ def _comparison(symbol: str) -> Callable[..., ir.Value]:
 
 for _name in ("add", "sub", "mul", "and_", "or_"):
     _define_binary(getattr(operator, _name), arithmetic(_name))
+_define_binary(operator.rshift, lambda builder, dtype, a, b: builder.lshr(a, b))
 _define_binary(operator.truediv, arithmetic("div"))
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define_binary(getattr(operator, _name), _comparison(_symbol), gives_mask=True)

@@ -1,0 +1,161 @@
+"""Tiles whose rows lie across the lanes, and their squared distances to a few centres, in float32 or int16.
+
+In float32, squared differences are summed, so a distance D in the frame is off by at most
+slack(d) * D + OFFSET_SLACK * |x| + TINY. The first term covers the d + 3 roundings of the sum, and the second those of
+x and of the centre, whose length is at most |x| + D. Each is at least doubled, to pay for the bounds' own roundings.
+
+In int16, rows and centres are rounded to one grid, where distances are exact and a lane does two columns at once. A
+distance is then off by at most how far the two points were moved: about half a unit in each column.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.jit import inlined
+from fastkmeans.kernels.memory import get, load, pick_rows, put, spread, store
+from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows, read
+from fastkmeans.kernels.simd import (
+    convert,
+    fma,
+    lane_numbers,
+    maximum,
+    minimum,
+    pair_products,
+    reinterpret,
+    repeat,
+    rint,
+    splat,
+    split,
+    sqrt,
+    transpose,
+    where,
+)
+from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.vector import Vec
+
+TILE = 2 * LANES  # rows
+STEP = 4  # centres that a tile meets at once, and words of a row that are packed at once
+PAIRS = 2 * STEP  # the columns in that many int16 words
+OFFSET_SLACK = 2.0**-22
+TINY = 2.0**-55  # covers squares that underflow
+GRID_RADIUS = 32_000  # units; half the squared distance of two such points fits 31 bits
+GRID_FILL = 0.99  # of the radius; leaves room to round 65,536 columns
+
+
+class Grid(NamedTuple):
+    """Centres in int16. With no `words`, the screen works in float32."""
+
+    words: Ints  # (k + 1, d / 2 rounded up): negated, two columns to a word; the last row is zero
+    halves: Ints  # (k + 1, 1): half their squared norms, rounded up; the last is 2^31
+    units: Floats  # the unit in the frame, and the error of a distance in the frame
+
+
+@inlined
+def slack(d: int) -> float:
+    return (d + 16) * 2.0**-24
+
+
+@inlined
+def _store_columns(block: Vec, tile: Floats, at: int) -> None:
+    for column in split(transpose(block), LANES):
+        store(tile, at, column)
+        at += TILE
+
+
+@inlined
+def pack(rows: Rows, frame: Frame, numbers: Longs, tile: Floats, at_end: bool) -> None:
+    """Write the TILE numbered rows in the frame, as columns.
+
+    Unless `at_end`, reads run on into the next row; the columns that this writes are never used.
+    """
+    d = rows.values.shape[1]
+    for half in range(0, TILE, LANES):
+        picked = pick_rows(numbers, half, LANES)
+        for j in range(0, d, STEP):
+            if at_end:
+                block = read(rows, picked, j, lane_numbers(STEP) < d - j, frame.origin)
+            else:
+                block = read(rows, picked, j, STEP, frame.origin)
+            shifted = (block - repeat(load(frame.origin, j, STEP), LANES)) * frame.scale
+            _store_columns(convert(shifted, np.float32), tile, j * TILE + half)
+
+
+@inlined
+def pack_int16(rows: Rows, frame: Frame, unit: float, numbers: Longs, tile: Floats, at_end: bool) -> None:
+    """The same on the grid, two columns to a word. A value beyond the grid, or NaN, goes just outside it."""
+    d, scale = rows.values.shape[1], frame.scale / unit
+    for half in range(0, TILE, LANES):
+        picked = pick_rows(numbers, half, LANES)
+        for j in range(0, d, PAIRS):
+            inside = lane_numbers(PAIRS) < d - j
+            block = (
+                read(rows, picked, j, inside, frame.origin) if at_end else read(rows, picked, j, PAIRS, frame.origin)
+            )
+            shifted = convert((block - repeat(load(frame.origin, j, PAIRS), LANES)) * scale, np.float32)
+            limit = repeat(where(inside, splat(np.float32(GRID_RADIUS + 9), PAIRS), 0.0), LANES)
+            codes = convert(convert(rint(maximum(minimum(shifted, limit), 0.0 - limit)), np.int32), np.int16)
+            _store_columns(reinterpret(codes, np.float32), tile, j // 2 * TILE + half)
+
+
+@inlined
+def score(tile: Floats, at: int, points: Floats, picked: tuple[int, ...]) -> Vec:
+    """Squared distances from the rows of the tile at `at` to STEP points: one run of TILE lanes for each point."""
+    gaps = repeat(load(tile, at, TILE), STEP) - spread(points, picked, 0, TILE)
+    sums = gaps * gaps
+    for j in range(1, points.shape[1]):
+        gaps = repeat(load(tile, at + j * TILE, TILE), STEP) - spread(points, picked, j, TILE)
+        sums = fma(gaps, gaps, sums)
+    return sums
+
+
+@inlined
+def score_int16(tile: Floats, halves: Vec, grid: Grid, picked: tuple[int, ...]) -> Vec:
+    """The same on the grid, halved and rounded up by at most 1. `halves` are the rows'."""
+    sums = repeat(halves, STEP) + spread(grid.halves, picked, 0, TILE)
+    for j in range(grid.words.shape[1]):
+        words = repeat(reinterpret(load(tile, j * TILE, TILE), np.int32), STEP)
+        sums = sums + pair_products(words, spread(grid.words, picked, j, TILE))
+    return sums
+
+
+@inlined
+def errors_and_halves(tile: Floats, d: int, grid: Grid) -> tuple[Vec, Vec]:
+    """Each row's absolute error, infinite off the grid, and half its squared norm on the grid."""
+    norms, exact = splat(np.float32(0), TILE), splat(np.int32(1), TILE)
+    if grid.words.size == 0:
+        for j in range(d):
+            column = load(tile, j * TILE, TILE)
+            norms = fma(column, column, norms)
+        return fma(sqrt(norms), OFFSET_SLACK, TINY), exact
+    for j in range(grid.words.shape[1]):
+        words = reinterpret(load(tile, j * TILE, TILE), np.int32)
+        squares = pair_products(words, words)
+        norms, exact = norms + convert(squares, np.float32), exact + squares
+    return where(norms < GRID_RADIUS**2, splat(get(grid.units, 1), TILE), np.inf), exact >> 1
+
+
+@inlined
+def place_on_grid(points: Floats, reach: float, grid: Grid) -> None:
+    """Round the k points to the finest grid that holds them and rows as long as `reach`."""
+    k, d = points.shape[0] - 1, points.shape[1]
+    for c in range(k):
+        norm = 0.0
+        for j in range(d):
+            norm += np.float64(get(points, c * d + j)) ** 2
+        reach = max(reach, np.sqrt(norm))
+    usable = reach < 2.0**20  # else scales may overflow, so every row is settled
+    unit, worst = np.float32(min(max(reach, 2.0**-4), 2.0**20) / (GRID_FILL * GRID_RADIUS)), 0.0
+    for c in range(k if usable else 0):
+        squares, moved, word = 1, 0.0, 0
+        for j in range(d):
+            value = get(points, c * d + j) / np.float64(unit)
+            code = int(np.rint(value))
+            squares, moved = squares + code * code, moved + (value - code) ** 2
+            word = word | (-code << 16) if j & 1 else -code & 0xFFFF
+            put(grid.words, c * grid.words.shape[1] + j // 2, word)
+        put(grid.halves, c, squares >> 1)
+        worst = max(worst, moved)
+    put(grid.units, 0, unit)
+    # 0.52 allows for float32 rounding before the grid's, and 2 for the halves.
+    put(grid.units, 1, unit * (0.52 * np.sqrt(d) + np.sqrt(worst) + 2) if usable else np.inf)
