@@ -12,12 +12,15 @@ from fastkmeans.engine.distances import all_distances
 from fastkmeans.engine.source import Source
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.kernels.target import HAS_INT8_DOT, LANES
+from fastkmeans.kernels.tiles import GRID_RADIUS
 
 Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
 
 SETUP_COST = 400_000  # of a screen, which takes about 100 us to set up
-SAMPLING_COST = 20_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
-MAX_INT8_COLUMNS = 2**16  # beyond 2^31 / 127^2 an int32 product overflows
+SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
+MIN_ANCHORED = 24  # centres
+ANCHOR_REACH = 2.8  # row distances; a tile lists the centres for its farthest row
+MAX_INTEGER_COLUMNS = 2**16  # beyond 2^31 / 127^2 an int32 product overflows
 
 
 class Plan(NamedTuple):
@@ -26,52 +29,77 @@ class Plan(NamedTuple):
 
 
 def int8_usable(d: int) -> bool:
-    return HAS_INT8_DOT and d <= MAX_INT8_COLUMNS
+    return HAS_INT8_DOT and d <= MAX_INTEGER_COLUMNS
 
 
-def _observe(source: Source, centers: Doubles, *, labelled: bool) -> tuple[float, float]:
-    """For a sampled row: the centres near enough to its anchor to matter, and the exact distances that int8 needs."""
-    sample, origin = source.sample[: max(8, source.n // 512)], source.center_frame.origin[: source.d]
+class Outlook(NamedTuple):
+    """What a row will need, on average."""
+
+    nearby: float  # centres near enough to its anchor to matter
+    int16: float  # float64 distances after each coarse screen
+    int8: float
+
+
+def _contenders(floors: Doubles, ceilings: Doubles) -> float:
+    counts = (floors <= ceilings.min(axis=1, keepdims=True)).sum(axis=1)
+    return float(np.where(counts > 1, counts, 0).mean())
+
+
+def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
+    (k, d), sample = centers.shape, source.sample[: max(16, source.n // 512)]
     distances = all_distances(Source(sample, 1, reused=False), centers, np.float64)
-    anchors = distances if labelled else distances[:, :: len(centers) // narrow.pivot_count(len(centers))]
-    nearby = (distances < 2.6 * anchors.min(axis=1, keepdims=True)).sum(axis=1).mean()
+    anchors = distances if labelled else distances[:, :: k // narrow.pivot_count(k) or 1]
+    nearby = (distances < ANCHOR_REACH * anchors.min(axis=1, keepdims=True)).sum(axis=1).mean()
 
-    def length_and_residual(points: Doubles) -> tuple[Doubles, Doubles]:
-        offsets = points - origin
-        return np.sqrt(np.einsum("ij,ij->i", offsets, offsets)), np.abs(offsets).max(axis=1) * (
-            source.d / 12
-        ) ** 0.5 / 127
+    offsets = np.vstack([sample, centers]) - source.center_frame.origin[:d]
+    lengths, peaks = np.sqrt(np.einsum("ij,ij->i", offsets, offsets)), np.abs(offsets).max(axis=1)
+    on_grid = max(lengths.max(), source.reach / source.frame.scale) / GRID_RADIUS * (0.8 * d**0.5 + 2)
+    residuals, rows = peaks * (d / 12) ** 0.5 / 127, len(sample)
+    in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
+    squares = distances**2
+    int16 = _contenders(distances - on_grid, distances + on_grid)
+    return Outlook(float(nearby), int16, _contenders(squares - in_codes, squares + in_codes))
 
-    (length, residual), (lengths, residuals) = length_and_residual(sample), length_and_residual(centers)
-    error, squares = 2 * (np.outer(residual, lengths) + np.outer(length, residuals)), distances**2
-    contenders = (squares - error <= (squares + error).min(axis=1, keepdims=True)).sum(axis=1)
-    return float(nearby), float(np.where(contenders > 1, contenders, 0).mean())
+
+def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: bool) -> dict[Kind, float]:
+    n, d, read = source.n, source.d, source.read_cost
+    due = 1.0 if passes == 1 else 0.75  # the share of rows that one margin does not clear, over 20 iterations
+    met = k if passes == 1 else min(k, 16 + k / 3)  # the centres that bounds by group do not
+
+    def narrow_costs(count: float) -> tuple[float, float]:
+        rescan = min(1.0, outlook.int16 * LANES) * count * 2.5 / LANES
+        settling = rescan + outlook.int16 * (20 + source.exact_cost)
+        return narrow.tile_cost(d, count) + read, narrow.tile_cost(d, count, int16=True) + 4 + settling + read
+
+    costs: dict[Kind, float] = {}
+    costs["narrow"], costs["narrow int16"] = (due * cost for cost in narrow_costs(k))
+    if k >= MIN_ANCHORED:
+        gaps = k * (d + 3) / LANES * max(k / n, 1 / narrow.ROWS_PER_ANCHOR) + k * 1.5 / LANES**2
+        grouping = 12 + gaps + (0 if labelled else narrow.tile_cost(d, narrow.pivot_count(k)))
+        fill = 1 + LANES * (k / n + 1 / narrow.ROWS_PER_ANCHOR) / due  # the last tile of each anchor is part empty
+        costs["anchored"], costs["anchored int16"] = (
+            due * (cost * fill + grouping) for cost in narrow_costs(outlook.nearby)
+        )
+    costs["wide"] = due * (d / 4 + read) + wide.tile_cost(d, met, int8=False)
+    if int8_usable(d):
+        coded = (40 + d / 3 + read) / passes + read / source.dtype.itemsize * (passes > 1)
+        settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read)
+        costs["wide int8"] = wide.tile_cost(d, met, int8=True) + coded + settling
+    if d > MAX_INTEGER_COLUMNS:
+        return {kind: cost for kind, cost in costs.items() if "int" not in kind}
+    return costs
 
 
 def plan(source: Source, centers: Doubles, *, passes: int, labelled: bool) -> Plan:
     """The cheapest way through about `passes` passes. `labelled` says whether rows have labels to start from."""
     n, (k, d) = source.n, centers.shape
     direct = Plan("direct", k * source.exact_cost + source.read_cost)
-    if n * direct.cost * min(passes, 10) < SETUP_COST + 8 * k * d:
+    if k == 1 or n < 8 or n * direct.cost * min(passes, 10) < SETUP_COST + 8 * k * d:
         return direct
-    costs: dict[Kind, float] = {"narrow": narrow.tile_cost(d, k) + source.read_cost}
-    if k == 1 or n < 8:
-        return direct
-    # Of the groups that a wide screen would meet, bounds leave about this share over a run.
-    met = k if passes == 1 else min(k, 16 + k / 3)
-    costs["float32"] = wide.tile_cost(d, met, int8=False) + d / 4 + source.read_cost
-    nearby, settled = float(k), 0.5
-    if n * passes * min(costs.values()) > SAMPLING_COST and (k >= 24 or d >= 24):
+    outlook = Outlook(nearby=k, int16=0.2, int8=1.0)
+    if n * passes * narrow.tile_cost(d, k) > SAMPLING_COST and k * d > 100:
         with np.errstate(all="ignore"):
-            nearby, settled = _observe(source, centers, labelled=labelled)
-    if k >= 24:
-        per_anchor = k * (2 * d + 4) / LANES * max(k / n, 1 / narrow.ROWS_PER_ANCHOR)
-        search = 0 if labelled else narrow.tile_cost(d, narrow.pivot_count(k))
-        fill = 1 + 2 * LANES * k / n
-        costs["anchored"] = 10 + narrow.tile_cost(d, nearby) * fill + k / 256 + per_anchor + search + source.read_cost
-    if int8_usable(d):
-        encoding = (30 + d / 4 + source.read_cost) / passes + d / 8
-        settling = settled * source.exact_cost + min(settled / 2, 1) * (40 + source.read_cost)
-        costs["int8"] = wide.tile_cost(d, met, int8=True) + encoding + settling
+            outlook = _observe(source, centers, labelled=labelled)
+    costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     return Plan(kind, costs[kind])

@@ -137,5 +137,5 @@ class Source:
 
     @property
     def read_cost(self) -> float:
-        """The cost of fetching one row from memory."""
-        return float(self.d * self.dtype.itemsize / 8)
+        """The cost of fetching one row from memory, or from the cache if X is small."""
+        return float(self.d * self.dtype.itemsize / (8 if self.X.nbytes > 2**24 else 32))
