@@ -13,6 +13,7 @@ class Totals(NamedTuple):
     weights: NDArray[np.float64]  # (k,)
     scatters: NDArray[np.float64]  # (k,): weighted sums of squares about the means
     errors: NDArray[np.float64]  # (k,): the same about the centres
+    shifts: NDArray[np.float64]  # (k,): squared distances from the centres to the means
     n_moved: int  # rows of positive weight that changed cluster
 
     @property

@@ -32,10 +32,13 @@ def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
         totals = run.assign(centers)
         if iteration == 0 and settings.tol:
             tolerance = settings.tol * data.variance(totals)
-        refilled = None if totals.weights.all() else run.refill(centers, np.flatnonzero(totals.weights == 0))
+        refilled = (
+            None
+            if np.count_nonzero(totals.weights) == len(centers)
+            else run.refill(centers, np.flatnonzero(totals.weights == 0))
+        )
         previous, centers = centers, (refilled or totals).means
-        step = (centers - previous).ravel()
-        shift = float(np.einsum("i,i", step, step))
+        shift = float((refilled or totals).shifts.sum())
         unchanged = totals.n_moved == 0 and refilled is None
         if settings.verbose:
             print(f"Iteration {iteration}, inertia {totals.inertia}{settings.full_stop}")

@@ -42,7 +42,7 @@ class DenseRun:
         if len(self._weights):
             distances[self._weights == 0] = 0
         # Which of the farthest rows goes to which cluster follows NumPy's partition, as in scikit-learn.
-        farthest = np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]
+        farthest = np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1].copy()
         farthest = farthest[distances[farthest] > 0]
         if not len(farthest):
             return None

@@ -15,7 +15,7 @@ from fastkmeans.kernels.tiles import STEP, TILE
 from fastkmeans.parallel import Scratches
 
 ALL_MARKS = 2**MARKS - 1
-MIN_SCREENED_COST = 30_000  # of measuring one trial on all rows; below it a screen's call costs more than it saves
+MIN_SCREENED_COST = 100_000  # of measuring all trials on all rows; a screen costs about 25 us a step to call
 MIN_INT8_COLUMNS = 24
 
 
@@ -87,7 +87,7 @@ class Seeder:
             distances, reach, np.full(padded, ALL_MARKS, np.uint16), self.labels, weights, sums
         )
         self._running, self._gains = np.empty_like(sums), np.empty((MARKS, len(sums)))
-        self._screened = n_trials <= MARKS and n * source.exact_cost > MIN_SCREENED_COST
+        self._screened = n_trials <= MARKS and n * n_trials * (15 + 2 * source.exact_cost) > MIN_SCREENED_COST
         self._int8 = planner.int8_usable(source.d) and source.d >= MIN_INT8_COLUMNS
         self._screen: _NarrowTrials | _WideTrials | None = None
         self._scale = source.frame.scale if self._screened else 1.0

@@ -42,7 +42,7 @@ class Sums:
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been followed."""
-        means, summary = np.empty_like(centers), np.empty((5, len(centers)))
+        means, summary = np.empty_like(centers), np.empty((6, len(centers)))
         moved = self._moved
         for _ in range(MAX_REBUILDS):
             worn = kernels.summarise(self._ledger, centers, means, summary)
@@ -52,7 +52,14 @@ class Sums:
                 break
         self._moving, self._moved = moved / self._source.n, 0
         self.radii = summary[kernels.RADII]
-        return Totals(means, summary[kernels.WEIGHTS], summary[kernels.SCATTERS], summary[kernels.ERRORS], moved)
+        return Totals(
+            means,
+            summary[kernels.WEIGHTS],
+            summary[kernels.SCATTERS],
+            summary[kernels.ERRORS],
+            summary[kernels.SHIFTS],
+            moved,
+        )
 
     def _rebuild(self, flags: Doubles, means: Doubles) -> bool:
         """Sum the worn clusters afresh about their means. Returns False if that could change nothing."""

@@ -9,11 +9,11 @@ from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import as_rows
 from fastkmeans.kernels import wide as kernels
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
-from fastkmeans.kernels.target import LANES, PANEL
+from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 from fastkmeans.kernels.wide import WORD
 from fastkmeans.parallel import Scratches
 
-BATCH_BYTES = 2**20  # of codes and floors: about one core's L2 cache
+BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
 MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its bookkeeping outweigh it
 
 
@@ -37,7 +37,7 @@ def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
     return np.concatenate([half[order_by_neighbourhood(points[half], span)] for half in (order[:cut], order[cut:])])
 
 
-def _new_scratch(coder: Coder, batch: int, positions: int, groups: int) -> kernels.Scratch:
+def _new_scratch(coder: Coder, batch: int, span: int, positions: int, groups: int) -> kernels.Scratch:
     return kernels.Scratch(
         codes=coder.new_codes(batch),
         buffer=coder.new_buffer(),
@@ -47,6 +47,7 @@ def _new_scratch(coder: Coder, batch: int, positions: int, groups: int) -> kerne
         marks=np.empty((groups // WORD, batch), np.int32),
         slots=np.empty(batch + PANEL, np.int32),
         sources=np.empty(batch + PANEL, np.int64),
+        tiles=aligned((span * TILE_ROWS,), np.float32),
         floors=aligned((batch, positions | PANEL), np.float32),  # an odd stride spreads over the cache
         minima=aligned((batch, groups), np.float32),
         leaders=np.empty(batch, np.int32),
@@ -77,10 +78,10 @@ class WideScreen:
             own_travel=np.zeros(k, np.float32),
             group_travel=np.zeros(round_up(n_groups, WORD), np.float32),
         )
-        fitting = BATCH_BYTES // (4 * (depth + len(names)))
-        batch = round_up(min(max(fitting, 64), 256, source.n), PANEL)
-        self._grain = min(8 * batch, round_up(source.n // 8 + 1, PANEL))
-        self._scratches = Scratches(partial(_new_scratch, coder, batch, len(names), round_up(n_groups, WORD)))
+        # A large batch fills the tiles of groups that few rows need. Without bounds, all tiles are full anyway.
+        batch = round_up(min(max(BATCH_BYTES // (4 * depth), 64), 512, source.n // 8 + 1) if bounded else 48, PANEL)
+        self._grain = min(4 * batch, round_up(source.n // 8 + 1, batch))
+        self._scratches = Scratches(partial(_new_scratch, coder, batch, span, len(names), round_up(n_groups, WORD)))
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._centers = self._centers.exact, self._centers._replace(exact=centers)

@@ -8,7 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from fastkmeans.kernels.memory import Span
+from fastkmeans.kernels.jit import inlined
+from fastkmeans.kernels.memory import Span, get
 from fastkmeans.kernels.target import HAS_FLOAT16
 from fastkmeans.kernels.vector import I32, Lowering, Vec, emit_convert, emit_join, emit_splat, instruction
 
@@ -80,3 +81,9 @@ def read(
 
     vec = Vec(like.dtype, width * (i.count if several else 1))
     return vec(rows, i if several else types.intp, types.intp, lanes, like), emit
+
+
+@inlined
+def weight_of(weights: Doubles, i: int) -> float:
+    """An empty array stands for weights of 1."""
+    return get(weights, i) if weights.size else 1.0

@@ -28,7 +28,7 @@ from fastkmeans.kernels.memory import (
     rows_ahead,
     store,
 )
-from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
+from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows, weight_of
 from fastkmeans.kernels.simd import (
     any_lane,
     bits,
@@ -97,7 +97,7 @@ def draw(potential: Potential, fractions: Doubles, running: Doubles, drawn: Long
         reached = get(running, block - 1) if block else 0.0
         put(drawn, t, -1)
         for i in range(block * BLOCK, min((block + 1) * BLOCK, potential.labels.size)):
-            term = get(potential.distances, i) * (get(weights, i) if weights.size else 1.0)
+            term = get(potential.distances, i) * weight_of(weights, i)
             reached += term
             if term > 0:
                 put(drawn, t, i)
@@ -204,7 +204,7 @@ def screen_wide(
                 if any_lane(floors < reach):
                     put(potential.marks, i, bits(floors < reach))
                     ceilings = coding.ceilings(floors, codes, get(sources, i - first), length, residual, d)
-                    weight = get(potential.weights, i) if potential.weights.size else 1.0
+                    weight = weight_of(potential.weights, i)
                     _add_gains(scratch.gains, 0, reach, floors, ceilings, weight)
                 i += 1
     return 0
@@ -246,7 +246,7 @@ def measure(
     gains: Doubles,
     marked: Longs,
 ) -> int:
-    """Measure the marked rows against the trials in the bit set `chosen`, and write gains[trial, block] where there are any.
+    """Measure the marked rows against the trials in the bit set `chosen`, and write their gains[trial, block].
 
     If `label` is not negative, the one chosen trial becomes that seed and takes the rows to which it is nearer.
     `marked` has room for one claim. Returns how many distances were measured.
@@ -262,7 +262,7 @@ def measure(
                 prefetch(potential.distances, later)
                 distance, before = squared_distance(rows, i, trials, t), get(potential.distances, i)
                 if label < 0:
-                    gain += max(before - distance, 0.0) * (get(potential.weights, i) if potential.weights.size else 1.0)
+                    gain += max(before - distance, 0.0) * weight_of(potential.weights, i)
                 elif distance < before or label == 0:
                     reach = distance * scale * scale + coding.TINY
                     put(potential.distances, i, distance)

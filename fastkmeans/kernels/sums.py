@@ -22,7 +22,7 @@ from fastkmeans.kernels.memory import (
     store,
     store_where,
 )
-from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows, read
+from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows, read, weight_of
 from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, lowest_bit, maximum, splat, total, where
 from fastkmeans.kernels.vector import Vec
 
@@ -32,7 +32,7 @@ UNCOUNTED = -1
 WEIGHT, SQUARES, LOST_WEIGHT, LOST_SQUARES, MEMBERS = range(5)
 TALLIES = 8
 # The rows of `summary`.
-WEIGHTS, SCATTERS, ERRORS, RADII, WORN = range(5)
+WEIGHTS, SCATTERS, ERRORS, SHIFTS, RADII, WORN = range(6)
 # A record is worn once the terms that passed through it exceed what remains by this factor: 16 of 53 bits are gone.
 WEAR = 2.0**16
 
@@ -69,7 +69,7 @@ def _book_all(
         i = get(movers, p)
         old, new = get(ledger.counted, i), get(labels, i)
         put(ledger.counted, i, new)
-        weight = get(weights, i) if weights.size else 1.0
+        weight = weight_of(weights, i)
         if weight > 0:
             moved += 1
             if old != UNCOUNTED:
@@ -130,7 +130,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
         if not abs(squares) < np.inf:
             return -1
         filled = members > 0 and weight > 0
-        travelled, missed = splat(0.0, 8), splat(0.0, 8)
+        travelled = missed = shift = splat(0.0, 8)
         for j in range(0, width, 8):
             inside = lane_numbers(8) < d - j
             mean = center = load_where(centers, c * d + j, inside)
@@ -138,6 +138,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
                 anchor, offset = load(ledger.anchors, c * width + j, 8), _over_stripes(ledger.records, c, j) / weight
                 mean, gap = anchor + offset, (anchor - center) + offset
                 travelled, missed = fma(offset, offset, travelled), fma(gap, gap, missed)
+                shift = fma(mean - center, mean - center, shift)
             store_where(means, c * d + j, mean, inside)
         scatter = max(squares - weight * total(travelled), 0.0) if filled else 0.0
         is_worn = members > 0 and (
@@ -146,6 +147,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
         put(summary, WEIGHTS * k + c, weight if filled else 0.0)
         put(summary, SCATTERS * k + c, scatter)
         put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
+        put(summary, SHIFTS * k + c, total(shift))
         put(summary, RADII * k + c, np.sqrt(scatter / weight) if filled else 0.0)
         put(summary, WORN * k + c, is_worn)
         worn += is_worn

@@ -48,7 +48,6 @@ from fastkmeans.kernels.simd import (
     maximum,
     minimum,
     splat,
-    split,
     sqrt,
     where,
 )
@@ -96,6 +95,7 @@ class Scratch(NamedTuple):
     marks: Ints  # (words, batch): bit sets of the groups that each row must meet
     slots: Ints  # (batch + LANES,): the rows that meet one group
     sources: Longs  # (batch + LANES,): their homes
+    tiles: Floats  # (span * TILE_ROWS,): the floors of one tile of rows
     floors: Floats  # (batch, positions or more)
     minima: Floats  # (batch, groups rounded up to WORD): the lowest floor in each group that was met
     leaders: Ints  # (batch,): the position of each row's nearest centre so far
@@ -181,7 +181,7 @@ def _mark_groups(slot: int, codes: Codes, centers: Centers, bounds: Bounds, labe
 
 @inlined
 def _meet_group(group: int, count: int, codes: Codes, centers: Centers, scratch: Scratch) -> None:
-    """Write the floors, and their minimum, of every row of the batch that is marked for the group."""
+    """For each row that is marked for the group, write its lowest floor, and all of them if that one contends."""
     slots, sources, size = scratch.slots, scratch.sources, 0
     for first in range(0, count, LANES):
         names = lane_numbers(LANES) + first
@@ -192,18 +192,24 @@ def _meet_group(group: int, count: int, codes: Codes, centers: Centers, scratch:
     store(slots, size, splat(get(slots, 0), TILE_ROWS))
     for p in range(size + TILE_ROWS):
         put(sources, p, get(scratch.homes, get(slots, p)))
-    start = group * centers.span
+    start, width = group * centers.span, _group_end(group, centers) - group * centers.span
     for first in range(0, size, TILE_ROWS):
         picked, lowest = pick_rows(sources, first, TILE_ROWS), splat(INFINITY, TILE)
-        for position in range(start, _group_end(group, centers), PANEL):
-            block, p = tile_floors(codes, picked, centers.panels, position // PANEL), first
+        for offset in range(0, width, PANEL):
+            block = tile_floors(codes, picked, centers.panels, (start + offset) // PANEL)
+            store(scratch.tiles, offset * TILE_ROWS, block)
             lowest = minimum(block, lowest)
-            for floors in split(block, PANEL):
-                store(scratch.floors, get(slots, p) * scratch.floors.shape[1] + position, floors)
-                p += 1
-        minima = least_of_each(lowest, TILE_ROWS)
+        minima, wanted = least_of_each(lowest, TILE_ROWS), 0
         for p in range(TILE_ROWS):
-            put(scratch.minima, get(slots, first + p) * scratch.minima.shape[1] + group, lane(minima, p))
+            slot = get(slots, first + p)
+            put(scratch.minima, slot * scratch.minima.shape[1] + group, lane(minima, p))
+            wanted |= (lane(minima, p) < get(scratch.limits, slot)) << p
+        while wanted:  # keeping all floors would push the panels out of the cache
+            p = lowest_bit(wanted)
+            wanted &= wanted - 1
+            at = get(slots, first + p) * scratch.floors.shape[1] + start
+            for offset in range(0, width, PANEL):
+                store(scratch.floors, at + offset, load(scratch.tiles, offset * TILE_ROWS + p * PANEL, PANEL))
 
 
 @inlined
@@ -242,7 +248,7 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
     i, winner = get(scratch.numbers, slot), get(scratch.leaders, slot)
     minima, at, settled = scratch.minima, slot * scratch.minima.shape[1], scratch.settled
     nearest = squared_distance(rows, i, centers.exact, get(centers.names, winner))
-    limit = np.float32(nearest * scale * scale + TINY) * UP
+    limit = min(get(scratch.limits, slot), np.float32(nearest * scale * scale + TINY) * UP)
     for first in range(0, centers.n_groups, WORD):
         open_groups = bits(load(minima, at + first, WORD) < limit)
         while open_groups:
@@ -258,7 +264,7 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
                     distance = squared_distance(rows, i, centers.exact, name)
                     if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
                         winner, rival, nearest, distance = rival, winner, distance, nearest
-                        limit = np.float32(nearest * scale * scale + TINY) * UP
+                        limit = min(limit, np.float32(nearest * scale * scale + TINY) * UP)
                     home = get(centers.groups, get(centers.names, rival))
                     floor = np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN
                     put(settled, home, min(get(settled, home), floor))
@@ -267,7 +273,7 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
         store(minima, at + first, minimum(load(settled, first, WORD), load(minima, at + first, WORD)))
         store(settled, first, splat(INFINITY, WORD))
     put(scratch.leaders, slot, winner)
-    put(scratch.limits, slot, limit if limit < INFINITY else INFINITY)
+    put(scratch.limits, slot, limit)
     return nearest
 
 
