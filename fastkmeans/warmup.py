@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastkmeans.algorithms.seeding import greedy_plusplus
+from fastkmeans.data.base import Access
 from fastkmeans.data.dense import Dense
 from fastkmeans.engine import planner
 from fastkmeans.engine.assigner import make_screen
@@ -27,7 +28,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE) -> None:
 
 
 def _exercise(X: np.ndarray) -> None:
-    data = Dense(X, None, 1, reused=True)
+    data = Dense(X, None, Access(n_jobs=1))
     centers = greedy_plusplus(data, 3, np.random.default_rng(0)).centers
     centers[2] = 1e9  # an empty cluster, and then an anchor far from its rows
     run = data.start()
@@ -35,6 +36,7 @@ def _exercise(X: np.ndarray) -> None:
     run.refill(centers, np.array([2]))
     for dtype in {np.dtype(np.float64), X.dtype if X.dtype == np.float32 else np.dtype(np.float64)}:
         data.distances(centers, dtype)
+    data.nearest(centers, 2)
     source = Source(X, 1, reused=True)
     kinds: list[planner.Kind] = ["direct", "narrow", "wide"]
     for kind in [*kinds, "wide int8"] if planner.int8_usable(source.d) else kinds:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastkmeans import KMeans, kmeans_plusplus
+from fastkmeans.data.base import Access
 from fastkmeans.data.dense import Dense
 from fastkmeans.engine import source
 
@@ -82,7 +83,7 @@ def test_a_fit_publishes_exact_labels_and_their_inertia(screen, problem):
 @given(problems())
 def test_bounds_hold_while_centres_creep_and_jump(screen, problem):
     X, k, rng = problem
-    run, centers = Dense(X, None, 1, reused=True).start(), X[rng.choice(len(X), k)].astype(np.float64)
+    run, centers = Dense(X, None, Access()).start(), X[rng.choice(len(X), k)].astype(np.float64)
     for share in (0.5, 0.1, 0.1, 0.01, 1e-4, 0.03, 1.0, 0.01, 0.2):
         totals = run.assign(centers)
         naive.assert_exact(run.labels, X, centers)
@@ -101,7 +102,7 @@ def test_rows_on_and_beside_a_boundary(screen, problem, exponent):
     second = np.argsort(naive.squared_distances(centers, centers), axis=1)[first, min(1, k - 1)]
     share = 0.5 + rng.normal(size=(200, 1)) * 10.0**exponent
     queries = (share * centers[first] + (1 - share) * centers[second]).astype(X.dtype)
-    naive.assert_exact(Dense(queries, None, 1, reused=False).predict(centers), queries, centers)
+    naive.assert_exact(Dense(queries, None, Access(reused=False)).predict(centers), queries, centers)
 
 
 @given(problems())
@@ -160,3 +161,14 @@ def test_a_value_that_is_not_finite_is_found_anywhere(screen, bad, dtype, k):
     for call in (*refits, model.predict, model.transform, model.score):
         with pytest.raises(ValueError, match=f"{'NaN' if np.isnan(bad) else 'infinity'}, first at row 999, column 4"):
             call(X)
+
+
+@given(problems(), st.sampled_from([1, 2, 5, 40]))
+def test_nearest_centres_are_exact_and_in_order(problem, count):
+    X, k, rng = problem
+    model = KMeans.from_centers(X[rng.choice(len(X), k)])
+    distances, indices = model.nearest(X, min(count, k))
+    squares = naive.squared_distances(X, model.cluster_centers_)
+    np.testing.assert_allclose(distances**2, np.sort(squares, axis=1)[:, :count], rtol=1e-14)
+    if X.shape[1] <= 128:
+        np.testing.assert_array_equal(indices, np.argsort(squares, axis=1, kind="stable")[:, :count])

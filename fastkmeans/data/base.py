@@ -1,9 +1,19 @@
 """What the algorithms ask of data. Labels and bounds stay with the rows; only O(kd) numbers cross."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.totals import Totals
+
+
+class Access(NamedTuple):
+    """How rows are to be read."""
+
+    n_jobs: int | None = None
+    reused: bool = True  # they will be read many times, which makes caches worth building
+    cosine: bool = False  # each row counts as its direction, a unit vector
+    device: str = "cpu"
+    memory: int | None = None  # bytes for caches; None for the default
 
 
 class Run(Protocol):
@@ -54,3 +64,6 @@ class Data(Protocol):
     def predict(self, centers: Doubles) -> Any: ...
 
     def distances(self, centers: Doubles, dtype: Any) -> Any: ...
+
+    def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:
+        """Each row's float64 distances to its `count` nearest centres, and their int64 indices, nearest first."""

@@ -3,8 +3,10 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastkmeans.data.base import Access
 from fastkmeans.engine.assigner import Follower, label_once
 from fastkmeans.engine.distances import all_distances
+from fastkmeans.engine.nearest import nearest_centers
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
 from fastkmeans.engine.sums import Sums
@@ -56,10 +58,8 @@ class DenseRun:
 
 
 class Dense:
-    """`reused` says that X will be read many times, which makes caches worth building."""
-
-    def __init__(self, X: Array, weights: Doubles | None, n_jobs: int | None, *, reused: bool) -> None:
-        self._source, self._reused = Source(X, n_jobs, reused=reused), reused
+    def __init__(self, X: Array, weights: Doubles | None, access: Access) -> None:
+        self._source, self._reused = Source(X, access.n_jobs, reused=access.reused), access.reused
         self.shape, self.weights = X.shape, weights
         self._weights = UNWEIGHTED if weights is None else weights
 
@@ -87,3 +87,6 @@ class Dense:
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         return all_distances(self._source, centers, dtype)
+
+    def nearest(self, centers: Doubles, count: int) -> tuple[Doubles, Longs]:
+        return nearest_centers(self._source, centers, count)

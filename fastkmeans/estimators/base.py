@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastkmeans.algorithms.lloyd import Solution
 from fastkmeans.algorithms.seeding import Random, Seeds, greedy_plusplus, random_rows
-from fastkmeans.data.base import Data
+from fastkmeans.data.base import Access, Data
 from fastkmeans.estimators.inputs import check_centers, check_rows, open_data, result_dtype
-from fastkmeans.estimators.parameters import RULES, Rule, check_parameters, is_array_like
+from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, is_array_like
 from fastkmeans.kernels.rows import Array, Doubles
 
 
@@ -57,6 +57,28 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(self.cluster_centers_)))
         )
 
+    def nearest(self, X: ArrayLike, n: int = 1) -> tuple[Any, Any]:
+        """Find each row's n nearest centres, exactly, without a table of all distances.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        n : int, default=1
+            At most the number of centres.
+
+        Returns
+        -------
+        distances : float64 array of shape (n_samples, n)
+            What `transform` would give for those centres, nearest first.
+        indices : int64 array of shape (n_samples, n)
+            The lower index comes first on a tie.
+        """
+        check_parameters("nearest", {"n": n}, {"n": COUNT})
+        _, data, centers = self._open(X)
+        if n > len(centers):
+            raise ValueError(f"n={n} should be <= the number of centres, {len(centers)}.")
+        return data.nearest(centers, int(n))
+
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Give the opposite of the inertia of X.
 
@@ -90,17 +112,21 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _access(self, *, reused: bool) -> Access:
+        return Access(self.n_jobs, reused)
+
     def _open(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> tuple[Any, Data, Doubles]:
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
-        check_parameters(type(self).__name__, {"n_jobs": self.n_jobs})
+        access = self._access(reused=False)
+        check_parameters(type(self).__name__, {"n_jobs": access.n_jobs, "device": access.device})
         # People assign to cluster_centers_, so it is input like any other.
         centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_")
         self.__dict__.setdefault("n_features_in_", centers.shape[1])
         rows = check_rows(X, self, reset=False)
         if rows.shape[1] != centers.shape[1]:
             raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
-        return rows, open_data(rows, sample_weight, self.n_jobs, reused=False), centers
+        return rows, open_data(rows, sample_weight, access), centers
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from fastkmeans.data.base import Data
+from fastkmeans.data.base import Access, Data
 from fastkmeans.data.dense import Dense
 from fastkmeans.kernels.rows import Doubles
 
@@ -80,6 +80,6 @@ def check_enough_rows(n: int, k: int) -> None:
         raise ValueError(f"n_samples={n} should be >= n_clusters={k}.")
 
 
-def open_data(X: Any, sample_weight: Any, n_jobs: int | None, *, reused: bool) -> Data:
-    """The home for checked rows. `reused` says that they will be read many times."""
-    return Dense(X, check_weights(sample_weight, X.shape[0]), n_jobs, reused=reused)
+def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
+    """The home for checked rows."""
+    return Dense(X, check_weights(sample_weight, X.shape[0]), access)

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
 from fastkmeans.algorithms.seeding import Random, greedy_plusplus
+from fastkmeans.data.base import Access
 from fastkmeans.estimators.base import CenterModel
-from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, result_dtype
+from fastkmeans.estimators.inputs import check_centers, check_enough_rows, check_rows, open_data, result_dtype
 from fastkmeans.estimators.parameters import check_parameters, make_random
 from fastkmeans.kernels.rows import Array, Longs
 
@@ -84,6 +85,28 @@ class KMeans(CenterModel):
         self.algorithm = algorithm
         self.n_jobs = n_jobs
 
+    @classmethod
+    def from_centers(cls, centers: ArrayLike, **parameters: Any) -> Self:
+        """Make a model that is ready to predict from saved centres.
+
+        Parameters
+        ----------
+        centers : array-like of shape (n_clusters, n_features)
+        **parameters
+            Any but `n_clusters` and `init`, which come from the centres: a later `fit` starts from them.
+
+        Returns
+        -------
+        model : KMeans
+            It has `cluster_centers_` and `n_features_in_`, but no attribute that describes training rows.
+        """
+        exact = check_centers(centers, None, None, "centers")
+        model = cls(len(exact), init=exact, **parameters)
+        with model._fitting():
+            model.cluster_centers_ = exact.astype(result_dtype(centers if isinstance(centers, np.ndarray) else exact))
+            model.n_features_in_ = exact.shape[1]
+        return model
+
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres.
 
@@ -105,7 +128,7 @@ class KMeans(CenterModel):
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
-            data = open_data(rows, sample_weight, self.n_jobs, reused=True)
+            data = open_data(rows, sample_weight, self._access(reused=True))
             settings = Settings(
                 self.max_iter,
                 self.tol,
@@ -214,7 +237,7 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {np.size(x_squared_norms)} should be equal to the length of "
             f"n_samples {rows.shape[0]}."
         )
-    data = open_data(rows, sample_weight, n_jobs, reused=True)
+    data = open_data(rows, sample_weight, Access(n_jobs))
     seeds = greedy_plusplus(data, int(n_clusters), make_random(random_state), n_local_trials)
     assert seeds.indices is not None
     return seeds.centers.astype(result_dtype(rows)), seeds.indices

@@ -26,6 +26,7 @@ from fastkmeans.kernels.simd import (
     repeat,
     rint,
     splat,
+    sqrt,
     total,
     where,
 )
@@ -77,7 +78,7 @@ def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, slot: int,
         for j in range(0, d, PANEL):
             store(codes.words, slot * depth + j, reinterpret(load(buffer, j, PANEL), codes.words))
     else:
-        step = np.float32(max(greatest(peak), 2.0**-50) / 127) if norm < WILD else step
+        step = np.float32(maximum(greatest(peak), 2.0**-50) / 127) if norm < WILD else step
         inverse = np.float32(1) / step
         for j in range(0, d, PANEL):
             value = load(buffer, j, PANEL)
@@ -86,9 +87,9 @@ def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, slot: int,
             errors = fma(error, error, errors)
             packed = convert(convert(code, np.int32) + zero, np.uint8)
             store(codes.words, slot * depth + j // 4, reinterpret(packed, codes.words))
-    up, residual = np.float32(1 + slack(d)), np.sqrt(total(errors))
+    up, residual = np.float32(1 + slack(d)), sqrt(total(errors))
     put(codes.stats, slot * STATS + STEP, step)
-    put(codes.stats, slot * STATS + LENGTH, (np.sqrt(norm) + residual) * up if norm < WILD else 0)
+    put(codes.stats, slot * STATS + LENGTH, (sqrt(norm) + residual) * up if norm < WILD else 0)
     put(codes.stats, slot * STATS + RESIDUAL, residual * up)
     put(codes.stats, slot * STATS + BASE, norm * (1 - slack(d)) - TINY if norm < WILD else UNKNOWN)
 

@@ -17,6 +17,7 @@ from fastkmeans.kernels.simd import (
     lane_numbers,
     lowest_bit,
     mask_of,
+    minimum,
     repeat,
     splat,
     split,
@@ -60,7 +61,7 @@ def fill_distances(share: Longs, rows: Rows, columns: Columns, out: Array, stage
     k, invalid = columns.exact.shape[0], 0
     for lo, hi in claims(share):
         for first in range(lo, hi, staged.shape[0]):
-            stop = min(first + staged.shape[0], hi)
+            stop = minimum(first + staged.shape[0], hi)
             stage(rows, first, stop, staged)
             for c in range(0, k, LANES):
                 inside = lane_numbers(LANES) < k - c
@@ -78,7 +79,7 @@ def fill_distances(share: Longs, rows: Rows, columns: Columns, out: Array, stage
                                 rival = c + lowest_bit(redo)
                                 redo &= redo - 1
                                 square = squared_distance(rows, i, columns.exact, rival)
-                                put(out, i * k + rival, np.sqrt(square))
+                                put(out, i * k + rival, sqrt(square))
                                 invalid += not square < np.inf
                             i += 1
     return invalid

@@ -6,7 +6,7 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import get, load, put
 from fastkmeans.kernels.rows import Doubles, Floats, Ints, Longs, Rows, read
-from fastkmeans.kernels.simd import fma, lane, numpy_total, splat, split
+from fastkmeans.kernels.simd import fma, lane, numpy_total, splat, split, sqrt
 
 
 @inlined
@@ -39,7 +39,7 @@ def squared_distance(rows: Rows, i: int, centers: Doubles, c: int) -> float:
 @inlined
 def drift(previous: Rows, centers: Doubles, c: int, scale: float) -> float:
     """How far centre c has moved, in the frame."""
-    return np.sqrt(squared_distance(previous, c, centers, c)) * scale
+    return sqrt(squared_distance(previous, c, centers, c)) * scale
 
 
 @inlined

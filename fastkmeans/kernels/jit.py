@@ -23,7 +23,6 @@ _OPTIONS = {
     "error_model": "numpy",
     "_nrt": False,
     "no_cfunc_wrapper": True,
-    "no_rewrites": True,
     "pipeline_class": Pipeline,
 }
 

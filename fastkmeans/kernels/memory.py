@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from fastkmeans.kernels.jit import inlined
+from fastkmeans.kernels.simd import minimum
 from fastkmeans.kernels.target import LANES, NAME
 from fastkmeans.kernels.vector import (
     I32,
@@ -247,4 +248,4 @@ def prefetch_row(table: NDArray[Any], i: int) -> None:
 @inlined
 def rows_ahead(table: NDArray[Any]) -> int:
     """How many rows early to prefetch: memory answers after about 500 cycles, in which it can send 4 kB."""
-    return min(2 + 4096 // (table.shape[1] * item_size(table)), 24)
+    return minimum(2 + 4096 // (table.shape[1] * item_size(table)), 24)

@@ -77,8 +77,8 @@ class Margins(NamedTuple):
     """
 
     expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
-    travel: Floats  # (max(k, LANES),): the most that a member's lead can have shrunk since the start
-    horizons: Floats  # (max(k, LANES),)
+    travel: Floats  # (maximum(k, LANES),): the most that a member's lead can have shrunk since the start
+    horizons: Floats  # (maximum(k, LANES),)
     drifts: Floats  # (k rounded up to LANES,): working memory of `aim`
 
 
@@ -107,7 +107,7 @@ def _scores(halves: Vec, centers: Centers, picked: tuple[int, ...], tile: Floats
 @inlined
 def _squares(scores: Vec, grid: Grid) -> Vec:
     if grid.words.size:
-        return convert(scores, np.float32) * (2 * get(grid.units, 0) ** 2)
+        return convert(scores, np.float32) * (2 * get(grid.units, 0) * get(grid.units, 0))
     return reinterpret(scores, np.float32)
 
 
@@ -187,7 +187,7 @@ def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins:
             put(centers.columns, j * padded + c, value)
         put(margins.drifts, c, 0)
         advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
-        largest = max(largest, get(margins.drifts, c))
+        largest = maximum(largest, get(margins.drifts, c))
     if centers.grid.words.size:
         place_on_grid(centers.points, centers.reach, centers.grid)
     for c in range(k):
@@ -206,15 +206,16 @@ def _move_horizon(centers: Centers, c: int, radius: float, margins: Margins, gap
     for first in range(0, k, LANES):
         nearest = minimum(where(lane_numbers(LANES) == c - first, np.inf, load(gaps, first, LANES)), nearest)
     for j in range(d):
-        norm += np.float64(get(centers.points, c * d + j)) ** 2
-    old, horizon = get(margins.horizons, c), np.float32(min(np.sqrt(least(nearest)) + HORIZON * radius, FAR))
+        value = np.float64(get(centers.points, c * d + j))
+        norm += value * value
+    old, horizon = get(margins.horizons, c), np.float32(minimum(sqrt(least(nearest)) + HORIZON * radius, FAR))
     put(margins.horizons, c, horizon)
-    rim = (horizon + np.sqrt(norm) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
+    rim = (horizon + sqrt(norm) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
     largest = splat(np.float32(0), LANES)
     for first in range(0, k, LANES):
         rivals = ~(load(gaps, first, LANES) > rim * rim) & (lane_numbers(LANES) != c - first)
         largest = maximum(where(rivals, load(margins.drifts, first, LANES), 0.0), largest)
-    return max(greatest(largest), np.float64(old) - horizon + get(margins.drifts, c))
+    return maximum(greatest(largest), np.float64(old) - horizon + get(margins.drifts, c))
 
 
 @inlined
@@ -227,7 +228,7 @@ def _list_nearby(k: int, radius: float, gaps: Floats, nearby: Ints) -> tuple[int
         beyond = minimum(where(outside, squares, beyond), beyond)
         count = append_where(nearby, count, names, ~outside & (names < k))
     store(nearby, count, splat(np.int32(k), STEP))
-    return count, np.sqrt(least(beyond))
+    return count, sqrt(least(beyond))
 
 
 @inlined
@@ -301,11 +302,11 @@ def assign(
                 anchor = get(labels, lo + get(order, first))
                 end = get(scratch.ends, anchor)
                 _measure_gaps(centers, anchor, scratch.gaps)
-            size = min(TILE, end - first)
+            size = minimum(TILE, end - first)
             offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
             store(scratch.numbers, 0, convert(offsets, np.int64) + lo)
             if anchored or wide or 4 * count < hi - lo:  # the CPU prefetches dense runs by itself
-                for p in range(min(first + TILE, count), min(first + TILE + size, count)):
+                for p in range(minimum(first + TILE, count), minimum(first + TILE + size, count)):
                     prefetch_row(rows.values, lo + get(order, p) - rows.first)
             at_end = lo + get(order, first + size - 1) + PAIRS >= rows.first + rows.values.shape[0]
             if centers.grid.words.size:

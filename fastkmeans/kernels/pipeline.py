@@ -1,15 +1,30 @@
-"""Numba's compiler, with loops left as they are written.
+"""Numba's compiler, trimmed to what kernels need. This keeps a first fit's compile time to seconds."""
 
-LLVM would unroll and vectorise them again, which doubles the compile time and slows the short ones.
-"""
-
+import gc
 from typing import Any
 
 from llvmlite import ir
-from numba.core import compiler, compiler_machinery, lowering, typed_passes
+from numba.core import codegen, compiler, compiler_machinery, lowering, typed_passes
+
+# These serve Python features that no kernel uses.
+_UNUSED_PASSES = {
+    "WithLifting",
+    "DeadBranchPrune",
+    "NopythonRewrites",
+    "RewriteSemanticConstants",
+    "InlineClosureLikes",
+    "InlineInlinables",
+    "InlineOverloads",
+    "FindLiterallyCalls",
+    "LiteralUnroll",
+    "LiteralPropagationSubPipelinePass",
+    "MakeFunctionToJitFunction",
+}
 
 
 class _PlainLoops(lowering.Lower):
+    """Leaves loops as written. LLVM would unroll and vectorise them again, which slows the short ones."""
+
     def lower_function_body(self) -> Any:
         result = super().lower_function_body()
         module = self.module
@@ -26,6 +41,28 @@ class _PlainLoops(lowering.Lower):
         return result
 
 
+class _Library(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """The passes over the finished kernel do all that these would."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _InlineOnly(_Library):
+    """A function that is optimised as part of its callers, and gets no machine code of its own."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy for the callers
+        self._finalized = False
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
     _name = "fastkmeans_lowering"
@@ -33,10 +70,22 @@ class _Lowering(typed_passes.NativeLowering):
 
 
 class Pipeline(compiler.CompilerBase):
+    def compile_extra(self, function: Any) -> Any:
+        """Collections triggered by the compiler's many small objects would take a sixth of its time."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
     def define_pipelines(self) -> list[Any]:
+        kind = _InlineOnly if self.state.flags.no_cpython_wrapper else _Library
+        self.state.library = kind(self.state.targetctx.codegen(), "fastkmeans")
+        self.state.library.enable_object_caching()
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [
-            (_Lowering if step is typed_passes.NativeLowering else step, text) for step, text in manager.passes
-        ]
+        kept = [(step, text) for step, text in manager.passes if step.__name__ not in _UNUSED_PASSES]
+        manager.passes = [(_Lowering if step is typed_passes.NativeLowering else step, text) for step, text in kept]
         manager.finalize()
         return [manager]

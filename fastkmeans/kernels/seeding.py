@@ -53,6 +53,7 @@ ROUNDING = 2.0**-20  # covers the float32 arithmetic on a gain
 FAR = 1e36
 # (D + a)^2 <= (1 + SPLIT) D^2 + (1 + 1 / SPLIT) a^2 turns the narrow screen's error into one on squares.
 SPLIT = 2.0**-12
+SQUARED_SLACK, SQUARED_TINY = tiles.OFFSET_SLACK**2 * 4 / SPLIT, tiles.TINY**2 * 4 / SPLIT
 
 
 class Potential(NamedTuple):
@@ -89,14 +90,14 @@ def draw(potential: Potential, fractions: Doubles, running: Doubles, drawn: Long
         whole += get(sums, block)
         put(running, block, whole)
     for t in range(fractions.size):
-        goal = min(get(fractions, t), 1 - 2.0**-50) * whole
+        goal = minimum(get(fractions, t), 1 - 2.0**-50) * whole
         block, last = 0, sums.size - 1
         while block < last:
             middle = (block + last) // 2
             block, last = (middle + 1, last) if get(running, middle) <= goal else (block, middle)
         reached = get(running, block - 1) if block else 0.0
         put(drawn, t, -1)
-        for i in range(block * BLOCK, min((block + 1) * BLOCK, potential.labels.size)):
+        for i in range(block * BLOCK, minimum((block + 1) * BLOCK, potential.labels.size)):
             term = get(potential.distances, i) * weight_of(weights, i)
             reached += term
             if term > 0:
@@ -142,7 +143,7 @@ def place_trials(trials: Doubles, origin: Doubles, scale: float, points: Floats,
             value = (get(trials, t * d + j) - get(origin, j)) * scale
             put(points, t * d + j, value)
             norm += value * value
-        put(errors, t, (norm * tiles.OFFSET_SLACK**2 + tiles.TINY**2) * (4 / SPLIT) if norm < FAR else np.inf)
+        put(errors, t, norm * SQUARED_SLACK + SQUARED_TINY if norm < FAR else np.inf)
 
 
 @kernel
@@ -190,7 +191,7 @@ def screen_wide(
     for lo, hi in claims(share):
         for first in range(lo, hi, TILE_ROWS):
             for p in range(TILE_ROWS):
-                i = min(first + p, hi - 1)
+                i = minimum(first + p, hi - 1)
                 put(sources, p, i if cached else p)
                 if cached:
                     prefetch_row(codes.words, i + TILE_ROWS + ahead)
@@ -253,16 +254,16 @@ def measure(
     """
     measured, ahead = 0, rows_ahead(rows.values)
     for lo, hi in claims(share):
-        for t in range(min(trials.shape[0], MARKS)):
+        for t in range(minimum(trials.shape[0], MARKS)):
             count, gain = _list_marked(potential, t, lo, hi, marked) if chosen >> t & 1 else 0, 0.0
             measured += count
             for p in range(count):
-                i, later = get(marked, p), get(marked, min(p + ahead, count - 1))
+                i, later = get(marked, p), get(marked, minimum(p + ahead, count - 1))
                 prefetch_row(rows.values, later - rows.first)
                 prefetch(potential.distances, later)
                 distance, before = squared_distance(rows, i, trials, t), get(potential.distances, i)
                 if label < 0:
-                    gain += max(before - distance, 0.0) * weight_of(potential.weights, i)
+                    gain += maximum(before - distance, 0.0) * weight_of(potential.weights, i)
                 elif distance < before or label == 0:
                     reach = distance * scale * scale + coding.TINY
                     put(potential.distances, i, distance)

@@ -68,7 +68,7 @@ def _emit_lanewise(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.
 
 
 def _lanewise(name: str) -> Any:
-    def function(_: Any, a: Vec) -> Lowering:
+    def function(_: Any, a: Vec | types.Float) -> Lowering:
         return a(a), lambda context, builder, _, args: _emit_lanewise(builder, name, *args)
 
     return instruction(function)
@@ -100,8 +100,11 @@ def _picker(symbol: str) -> Callable[..., ir.Value]:
 
 
 def _pairwise(combine: Callable[..., ir.Value]) -> Any:
-    def function(_: Any, a: types.Type, b: types.Type) -> Lowering:
+    def function(typing: Any, a: types.Type, b: types.Type) -> Lowering:
         vec = common_type(a, b)
+        if vec is None:
+            scalar = typing.unify_types(types.unliteral(a), types.unliteral(b))
+            return scalar(scalar, scalar), lambda context, builder, _, args: combine(builder, scalar, *args)
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
             return combine(builder, vec.dtype, *emit_operands(context, builder, signature.args, args))
@@ -111,7 +114,7 @@ def _pairwise(combine: Callable[..., ir.Value]) -> Any:
     return instruction(function)
 
 
-# Where either operand is NaN, these give the second.
+# Where either operand is NaN, these give the second. They take scalars too, and compile far faster than min and max.
 minimum, maximum = _pairwise(_picker("<")), _pairwise(_picker(">"))
 
 

@@ -23,7 +23,20 @@ from fastkmeans.kernels.memory import (
     store_where,
 )
 from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows, read, weight_of
-from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, lowest_bit, maximum, splat, total, where
+from fastkmeans.kernels.simd import (
+    absolute,
+    bits,
+    fma,
+    lane,
+    lane_numbers,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    total,
+    where,
+)
 from fastkmeans.kernels.vector import Vec
 
 STRIPE_RUN = 2048  # rows
@@ -65,7 +78,7 @@ def _book_all(
 ) -> int:
     moved, ahead = 0, rows_ahead(rows.values)
     for p in range(count):
-        prefetch_row(rows.values, get(movers, min(p + ahead, count - 1)) - rows.first)
+        prefetch_row(rows.values, get(movers, minimum(p + ahead, count - 1)) - rows.first)
         i = get(movers, p)
         old, new = get(ledger.counted, i), get(labels, i)
         put(ledger.counted, i, new)
@@ -89,8 +102,8 @@ def move_rows(share: Longs, rows: Rows, weights: Doubles, labels: Ints, ledger: 
     for stripe, _ in claims(share):
         count = 0
         for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
-            end = min(run + STRIPE_RUN, stop)
-            for first in range(max(run, rows.first), end, 64):
+            end = minimum(run + STRIPE_RUN, stop)
+            for first in range(maximum(run, rows.first), end, 64):
                 for line in range(first + cycle, first + cycle + 64, 16):
                     prefetch(labels, line)
                     prefetch(ledger.counted, line)
@@ -127,7 +140,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
     for c in range(k):
         tallies = _over_stripes(ledger.records, c, width)
         members, weight, squares = lane(tallies, MEMBERS), lane(tallies, WEIGHT), lane(tallies, SQUARES)
-        if not abs(squares) < np.inf:
+        if not absolute(squares) < np.inf:
             return -1
         filled = members > 0 and weight > 0
         travelled = missed = shift = splat(0.0, 8)
@@ -140,7 +153,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
                 travelled, missed = fma(offset, offset, travelled), fma(gap, gap, missed)
                 shift = fma(mean - center, mean - center, shift)
             store_where(means, c * d + j, mean, inside)
-        scatter = max(squares - weight * total(travelled), 0.0) if filled else 0.0
+        scatter = maximum(squares - weight * total(travelled), 0.0) if filled else 0.0
         is_worn = members > 0 and (
             squares + lane(tallies, LOST_SQUARES) > WEAR * scatter or lane(tallies, LOST_WEIGHT) > WEAR * weight
         )
@@ -148,7 +161,7 @@ def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles
         put(summary, SCATTERS * k + c, scatter)
         put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
         put(summary, SHIFTS * k + c, total(shift))
-        put(summary, RADII * k + c, np.sqrt(scatter / weight) if filled else 0.0)
+        put(summary, RADII * k + c, sqrt(scatter / weight) if filled else 0.0)
         put(summary, WORN * k + c, is_worn)
         worn += is_worn
     return worn

@@ -132,7 +132,7 @@ def errors_and_halves(tile: Floats, d: int, grid: Grid) -> tuple[Vec, Vec]:
         words = reinterpret(load(tile, j * TILE, TILE), np.int32)
         squares = pair_products(words, words)
         norms, exact = norms + convert(squares, np.float32), exact + squares
-    return where(norms < GRID_RADIUS**2, splat(get(grid.units, 1), TILE), np.inf), exact >> 1
+    return where(norms < GRID_RADIUS * GRID_RADIUS, splat(get(grid.units, 1), TILE), np.inf), exact >> 1
 
 
 @inlined
@@ -142,20 +142,21 @@ def place_on_grid(points: Floats, reach: float, grid: Grid) -> None:
     for c in range(k):
         norm = 0.0
         for j in range(d):
-            norm += np.float64(get(points, c * d + j)) ** 2
-        reach = max(reach, np.sqrt(norm))
+            value = np.float64(get(points, c * d + j))
+            norm += value * value
+        reach = maximum(reach, sqrt(norm))
     usable = reach < 2.0**20  # else scales may overflow, so every row is settled
-    unit, worst = np.float32(min(max(reach, 2.0**-4), 2.0**20) / (GRID_FILL * GRID_RADIUS)), 0.0
+    unit, worst = np.float32(minimum(maximum(reach, 2.0**-4), 2.0**20) / (GRID_FILL * GRID_RADIUS)), 0.0
     for c in range(k if usable else 0):
-        squares, moved, word = 1, 0.0, 0
+        squares, moved, word = np.int64(1), 0.0, np.int64(0)
         for j in range(d):
             value = get(points, c * d + j) / np.float64(unit)
-            code = int(np.rint(value))
-            squares, moved = squares + code * code, moved + (value - code) ** 2
+            code = np.int64(rint(value))
+            squares, moved = squares + code * code, moved + (value - code) * (value - code)
             word = word | (-code << 16) if j & 1 else -code & 0xFFFF
             put(grid.words, c * grid.words.shape[1] + j // 2, word)
         put(grid.halves, c, squares >> 1)
-        worst = max(worst, moved)
+        worst = maximum(worst, moved)
     put(grid.units, 0, unit)
     # 0.52 allows for float32 rounding before the grid's, and 2 for the halves.
-    put(grid.units, 1, unit * (0.52 * np.sqrt(d) + np.sqrt(worst) + 2) if usable else np.inf)
+    put(grid.units, 1, unit * (0.52 * sqrt(np.float64(d)) + sqrt(worst) + 2) if usable else np.inf)

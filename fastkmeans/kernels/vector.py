@@ -34,9 +34,9 @@ def emit_call(builder: ir.IRBuilder, name: str, returns: ir.Type, *args: ir.Valu
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def suffix(vector: ir.VectorType) -> str:
-    """How LLVM spells a vector type in the name of an intrinsic."""
-    return f"v{vector.count}{vector.element.intrinsic_name}"
+def suffix(kind: ir.Type) -> str:
+    """How LLVM spells a type in the name of an intrinsic."""
+    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
 
 
 def emit_shuffle(builder: ir.IRBuilder, a: ir.Value, order: Iterable[int], b: ir.Value | None = None) -> ir.Value:

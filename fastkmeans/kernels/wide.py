@@ -104,7 +104,7 @@ class Scratch(NamedTuple):
 
 @inlined
 def _group_end(group: int, centers: Centers) -> int:
-    return min((group + 1) * centers.span, centers.exact.shape[0])
+    return minimum((group + 1) * centers.span, centers.exact.shape[0])
 
 
 @kernel
@@ -116,7 +116,7 @@ def add_travel(previous: Rows, centers: Centers, scale: float, bounds: Bounds) -
             c = get(centers.names, position)
             moved = drift(previous, centers.exact, c, scale)
             advance(bounds.own_travel, c, moved)
-            largest = max(largest, moved)
+            largest = maximum(largest, moved)
         advance(bounds.group_travel, group, largest)
 
 
@@ -163,7 +163,7 @@ def _mark_groups(slot: int, codes: Codes, centers: Centers, bounds: Bounds, labe
     upper, label, marked = INFINITY, get(labels, i), 0
     if bounded:
         source, position = get(scratch.homes, slot), get(centers.positions, label)
-        fresh = np.sqrt(_ceiling(pair_floor(codes, source, centers.panels, position), codes, source, centers, position))
+        fresh = sqrt(_ceiling(pair_floor(codes, source, centers.panels, position), codes, source, centers, position))
         stale = _upper(bounds, i, label)
         upper = stale if stale < fresh else fresh * UP
         put(bounds.upper, i, upper - get(bounds.own_travel, label))
@@ -248,7 +248,7 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
     i, winner = get(scratch.numbers, slot), get(scratch.leaders, slot)
     minima, at, settled = scratch.minima, slot * scratch.minima.shape[1], scratch.settled
     nearest = squared_distance(rows, i, centers.exact, get(centers.names, winner))
-    limit = min(get(scratch.limits, slot), np.float32(nearest * scale * scale + TINY) * UP)
+    limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, get(scratch.limits, slot))
     for first in range(0, centers.n_groups, WORD):
         open_groups = bits(load(minima, at + first, WORD) < limit)
         while open_groups:
@@ -264,10 +264,10 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
                     distance = squared_distance(rows, i, centers.exact, name)
                     if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
                         winner, rival, nearest, distance = rival, winner, distance, nearest
-                        limit = min(limit, np.float32(nearest * scale * scale + TINY) * UP)
+                        limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, limit)
                     home = get(centers.groups, get(centers.names, rival))
-                    floor = np.float32(min(distance * scale * scale, FAR) - TINY) * DOWN
-                    put(settled, home, min(get(settled, home), floor))
+                    floor = np.float32(minimum(distance * scale * scale, FAR) - TINY) * DOWN
+                    put(settled, home, minimum(get(settled, home), floor))
             put(minima, at + group, least(rest))
     for first in range(0, centers.n_groups, WORD):
         store(minima, at + first, minimum(load(settled, first, WORD), load(minima, at + first, WORD)))
@@ -283,7 +283,7 @@ def _publish(slot: int, centers: Centers, bounds: Bounds, labels: Ints, scratch:
     i, label = get(scratch.numbers, slot), get(centers.names, get(scratch.leaders, slot))
     put(labels, i, label)
     if bounds.upper.size:
-        put(bounds.upper, i, np.sqrt(get(scratch.limits, slot)) * UP - get(bounds.own_travel, label))
+        put(bounds.upper, i, sqrt(get(scratch.limits, slot)) * UP - get(bounds.own_travel, label))
         for first in range(0, centers.n_groups, WORD):
             squares = load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD)
             lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
@@ -299,7 +299,7 @@ def _find_leaders(rows: Rows, count: int, codes: Codes, centers: Centers, scratc
         limit = get(scratch.limits, slot)
         if limit >= 0:
             position, floor = _take_lowest(slot, centers, scratch)
-            limit = min(limit, _ceiling(splat(floor, 1), codes, get(scratch.homes, slot), centers, position))
+            limit = minimum(limit, _ceiling(splat(floor, 1), codes, get(scratch.homes, slot), centers, position))
             put(scratch.limits, slot, limit)
             put(scratch.leaders, slot, position)
             rivals = 0 if limit < INFINITY else 1
@@ -331,7 +331,7 @@ def assign(
         while lo < hi:
             lo, count = _collect_due(lo, hi, centers.n_groups, bounds, labels, scratch.numbers)
             for slot in range(count):
-                i, later = get(scratch.numbers, slot), get(scratch.numbers, min(slot + ahead, count - 1))
+                i, later = get(scratch.numbers, slot), get(scratch.numbers, minimum(slot + ahead, count - 1))
                 put(scratch.homes, slot, i if cached else slot)
                 if cached:
                     prefetch_row(codes.words, later)
