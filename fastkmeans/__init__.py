@@ -1,7 +1,24 @@
 """Fast k-means with exact labels, behind scikit-learn's interface."""
 
+from fastkmeans import faiss
+from fastkmeans.estimators.bisecting import BisectingKMeans
 from fastkmeans.estimators.kmeans import KMeans, k_means, kmeans_plusplus
+from fastkmeans.estimators.minibatch import MiniBatchKMeans
+from fastkmeans.metrics import silhouette_samples, silhouette_score
+from fastkmeans.selection.choice import Choice, choose_k
 from fastkmeans.warmup import warm_up
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "k_means", "kmeans_plusplus", "warm_up"]
+__all__ = [
+    "BisectingKMeans",
+    "Choice",
+    "KMeans",
+    "MiniBatchKMeans",
+    "choose_k",
+    "faiss",
+    "k_means",
+    "kmeans_plusplus",
+    "silhouette_samples",
+    "silhouette_score",
+    "warm_up",
+]

@@ -1,21 +1,25 @@
 """Lloyd's algorithm."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.data.base import Data
+from fastkmeans.data.base import Data, Run
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.totals import Totals
 
 
 class Settings(NamedTuple):
     max_iter: int
-    tol: float  # relative to the variance of the data
+    tol: float  # the centres rest when their squared shifts sum to this share of the variance of the data
     dtype: np.dtype[Any]  # of the published centres
     verbose: bool = False
     full_stop: str = "."  # scikit-learn ends the line of an iteration with one for "lloyd" but not for "elkan"
+    max_variance: float = np.inf  # caps the variance that `tol` refers to
+    stall: float = 0.0  # if positive, also stop when an iteration lowers the inertia by less than this share
+    tick: Callable[[], object] | None = None  # called after every iteration
 
 
 class Solution(NamedTuple):
@@ -23,36 +27,43 @@ class Solution(NamedTuple):
     labels: Any
     totals: Totals
     n_iter: int
+    history: list[float]  # the inertia at the start of each iteration, then the final one
 
 
 def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
     """Alternate assignment and averaging until the centres rest."""
-    run, centers, tolerance = data.start(seeds.labels), seeds.centers, 0.0
+    run, centers, tolerance, history = data.start(seeds.labels), seeds.centers, 0.0, [np.inf]
     for iteration in range(settings.max_iter):
         totals = run.assign(centers)
+        history.append(totals.inertia)
         if iteration == 0 and settings.tol:
-            tolerance = settings.tol * data.variance(totals)
-        refilled = (
-            None
-            if np.count_nonzero(totals.weights) == len(centers)
-            else run.refill(centers, np.flatnonzero(totals.weights == 0))
-        )
-        previous, centers = centers, (refilled or totals).means
-        shift = float((refilled or totals).shifts.sum())
+            tolerance = settings.tol * min(data.variance(totals), settings.max_variance)
+        full = np.count_nonzero(totals.weights) == len(totals.weights)
+        refilled = None if full else run.refill(centers, np.flatnonzero(totals.weights == 0))
+        centers, shift = (refilled or totals).means, float((refilled or totals).shifts.sum())
         unchanged = totals.n_moved == 0 and refilled is None
-        if settings.verbose:
-            print(f"Iteration {iteration}, inertia {totals.inertia}{settings.full_stop}")
-            _report_stop(iteration, unchanged, shift, tolerance)
-        if unchanged or shift <= tolerance:
+        stalled = settings.stall > 0 and refilled is None and history[-1] > history[-2] * (1 - settings.stall)
+        _report(settings, iteration, history[-1], unchanged, shift, tolerance)
+        if unchanged or shift <= tolerance or stalled:
             break
-    # Labels must be exact for the centres as they are published.
-    centers = centers.astype(settings.dtype).astype(np.float64)
-    if not np.array_equal(centers, previous) or refilled:
-        totals = run.assign(centers)
-    return Solution(centers, run.labels, totals, iteration + 1)
+    return conclude(run, np.asarray(centers).astype(settings.dtype), history[1:])
 
 
-def _report_stop(iteration: int, unchanged: bool, shift: float, tolerance: float) -> None:
+def conclude(run: Run, centers: Doubles, history: list[float]) -> Solution:
+    """Label the rows by the centres as they will be published."""
+    centers = np.ascontiguousarray(centers, np.float64)
+    totals = run.assign(centers)
+    return Solution(centers, run.labels, totals, len(history), [*history, totals.inertia])
+
+
+def _report(
+    settings: Settings, iteration: int, inertia: float, unchanged: bool, shift: float, tolerance: float
+) -> None:
+    if settings.tick:
+        settings.tick()
+    if not settings.verbose:
+        return
+    print(f"Iteration {iteration}, inertia {inertia}{settings.full_stop}")
     if unchanged:
         print(f"Converged at iteration {iteration}: strict convergence.")
     elif shift <= tolerance:

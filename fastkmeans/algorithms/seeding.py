@@ -1,6 +1,8 @@
 """First centres, with the random draws that scikit-learn makes."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from fastkmeans.data.base import Data
 from fastkmeans.kernels.rows import Doubles, Longs
 
 Random = np.random.RandomState | np.random.Generator
+ROWS_PER_SEED, MIN_SAMPLE, MAX_SAMPLE_VALUES = 64, 2**16, 2**24  # for seeding streamed data
 
 
 class Seeds(NamedTuple):
@@ -17,13 +20,17 @@ class Seeds(NamedTuple):
     labels: Any = None  # each row's nearest seed, where seeding found that out
 
 
-def greedy_plusplus(data: Data, k: int, random: Random, n_trials: int | None = None) -> Seeds:
+def greedy_plusplus(
+    data: Data, k: int, random: Random, n_trials: int | None = None, tick: Callable[[], object] | None = None
+) -> Seeds:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007): each seed is the best of a few rows drawn by distance."""
     n_trials = n_trials or 2 + int(math.log(k))
     seeder, indices = data.seeder(n_trials), np.empty(k, np.int64)
     for c, fractions in enumerate([random.random(1), *random.random((k - 1, n_trials))]):
         drawn = seeder.draw(fractions)
         indices[c] = drawn[seeder.adopt_best(data.take(drawn))]
+        if tick:
+            tick()
     return Seeds(data.take(indices), indices, seeder.labels)
 
 
@@ -34,3 +41,35 @@ def random_rows(data: Data, k: int, random: Random) -> Seeds:
         raise ValueError(f"init='random' needs n_clusters={k} rows of positive sample_weight.")
     indices = random.choice(len(weights), size=k, replace=False, p=weights / weights.sum())
     return Seeds(data.take(indices), indices)
+
+
+def spawn(random: Random) -> np.random.Generator:
+    """A generator for draws that scikit-learn does not make."""
+    return np.random.default_rng(int(random.random() * 2**53))
+
+
+def sample_rows(data: Data, size: int, random: np.random.Generator) -> Longs:
+    """Up to `size` rows from all over the data, in order. Rows of weight 0 are passed over where that is known."""
+    pool = None if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
+    n = data.shape[0] if pool is None else len(pool)
+    drawn = np.arange(n) if size >= n else np.sort(random.choice(n, size, replace=False, shuffle=False))
+    return drawn if pool is None else pool[drawn]
+
+
+def choose_seeds(
+    data: Data, k: int, random: Random, init: str, n_trials: int | None = None, tick: Callable[[], object] | None = None
+) -> Seeds:
+    """Seeds by name. Streamed data is seeded on a sample, which costs one pass rather than k."""
+    if data.weights is not None and not data.weights.any():
+        raise ValueError("Every row of positive sample_weight is zero, and metric='cosine' needs a direction.")
+    if not data.streamed:
+        return greedy_plusplus(data, k, random, n_trials, tick) if init == "k-means++" else random_rows(data, k, random)
+    generator = spawn(random)
+    size = max(2 * k, min(max(ROWS_PER_SEED * k, MIN_SAMPLE), MAX_SAMPLE_VALUES // data.shape[1]))
+    rows = sample_rows(data, size, generator)
+    seeds = data.on_subset(rows, partial(_seed_sample, k=k, random=generator, init=init, n_trials=n_trials))
+    return Seeds(seeds.centers, rows[seeds.indices])
+
+
+def _seed_sample(data: Data, k: int, random: Random, init: str, n_trials: int | None) -> Seeds:
+    return choose_seeds(data, k, random, init, n_trials)._replace(labels=None)

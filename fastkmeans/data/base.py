@@ -1,9 +1,16 @@
 """What the algorithms ask of data. Labels and bounds stay with the rows; only O(kd) numbers cross."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
+from fastkmeans.engine.swaps import SwapSearch
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.totals import Totals
+
+UNWEIGHTED = np.empty(0)  # how kernels are told that every weight is 1
+Result = TypeVar("Result")
 
 
 class Access(NamedTuple):
@@ -50,8 +57,24 @@ class Data(Protocol):
 
     shape: tuple[int, int]
     weights: Doubles | None
+    streamed: bool = False  # a pass over the rows is too dear to make one for each seed
 
     def take(self, indices: Longs) -> Doubles: ...
+
+    def subset(self, indices: Longs, *, weighted: bool = True) -> "Data":
+        """A copy of these rows in memory, with their weights or without."""
+
+    def on_subset(self, indices: Longs, function: Callable[["Data"], Result]) -> Result:
+        """Call the function on a subset, wherever the rows live."""
+        return function(self.subset(indices))
+
+    def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
+        """A function that gives the totals of `size` rows, unweighted, for any centres."""
+        return lambda indices, centers: self.subset(indices, weighted=False).start().assign(centers)
+
+    def swap_search(self, labels: Any, totals: Totals) -> SwapSearch | None:
+        """Single-row moves from this assignment, if the rows allow them."""
+        return None
 
     def seeder(self, n_trials: int) -> Seeder: ...
 
@@ -67,3 +90,12 @@ class Data(Protocol):
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:
         """Each row's float64 distances to its `count` nearest centres, and their int64 indices, nearest first."""
+
+
+def pick_farthest(squares: Doubles, weights: Doubles | None, count: int) -> Longs:
+    """Up to `count` weighted rows that lie farthest from their centres, and not on them. Overwrites `squares`."""
+    if weights is not None and len(weights):
+        squares[weights == 0] = 0
+    # Which row goes to which cluster follows NumPy's partition, as in scikit-learn.
+    farthest = np.argpartition(squares, -min(count, len(squares)))[: -count - 1 : -1]
+    return farthest[squares[farthest] > 0]

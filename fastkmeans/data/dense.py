@@ -1,20 +1,24 @@
-"""Rows in a dense array."""
+"""Rows in a dense array, in memory or on disk."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans.data.base import Access
-from fastkmeans.engine.assigner import Follower, label_once
+from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest
+from fastkmeans.engine import planner
+from fastkmeans.engine.assigner import Follower, Screen, label_once, make_screen
 from fastkmeans.engine.distances import all_distances
 from fastkmeans.engine.nearest import nearest_centers
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
 from fastkmeans.engine.sums import Sums
+from fastkmeans.engine.swaps import SwapSearch
+from fastkmeans.errors import not_finite
 from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
 from fastkmeans.totals import Totals
-
-UNWEIGHTED = np.empty(0)
 
 
 class DenseRun:
@@ -33,7 +37,7 @@ class DenseRun:
             blocks = source.blocks() if self._given else label_once(source, centers, labels, reused=self._reused)
         else:
             self._follower = self._follower or Follower(source, centers, labels)
-            blocks = self._follower.follow(centers, self._sums.radii)
+            blocks = self._follower.follow(centers, self._sums.radii, self._sums.is_behind)
         for rows in blocks:
             self._sums.follow(rows)
         return self._sums.totals(centers)
@@ -41,27 +45,63 @@ class DenseRun:
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
         source, distances = self._source, np.empty(self._source.n)
         source.run(exact.own_distances, (centers, self.labels, distances), 1024, source.exact_cost + source.read_cost)
-        if len(self._weights):
-            distances[self._weights == 0] = 0
-        # Which of the farthest rows goes to which cluster follows NumPy's partition, as in scikit-learn.
-        farthest = np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1].copy()
-        farthest = farthest[distances[farthest] > 0]
+        farthest = pick_farthest(distances, self._weights, len(empty))
         if not len(farthest):
             return None
         assert self._sums is not None
         kept, self.labels[farthest] = self.labels[farthest], empty[: len(farthest)]
-        for rows in source.blocks():
+        for rows in source.blocks(self._sums.is_behind):
             self._sums.follow(rows)
         totals = self._sums.totals(centers)
         self.labels[farthest] = kept
         return totals
 
 
-class Dense:
-    def __init__(self, X: Array, weights: Doubles | None, access: Access) -> None:
-        self._source, self._reused = Source(X, access.n_jobs, reused=access.reused), access.reused
-        self.shape, self.weights = X.shape, weights
-        self._weights = UNWEIGHTED if weights is None else weights
+class Dense(Data):
+    """Each row is read as X[i] * factors[i], if there are any."""
+
+    def __init__(self, X: Any, weights: Doubles | None, access: Access, factors: Doubles | None = None) -> None:
+        self._source = Source(X, access.n_jobs, reused=access.reused, memory=access.memory, factors=factors)
+        self.shape, self.weights, self.streamed = X.shape, weights, self._source.streamed
+        self._access, self._weights = access, UNWEIGHTED if weights is None else weights
+
+    def subset(self, indices: Longs, *, weighted: bool = True) -> "Dense":
+        weights, factors = self.weights if weighted else None, self._source.factors
+        rows = self._source.gather(indices)
+        return Dense(
+            rows,
+            None if weights is None else weights[indices],
+            self._access,
+            None if factors is None else factors[indices],
+        )
+
+    def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
+        """Batches pass through one buffer and one screen, since setting those up costs more than a batch."""
+        source = self._source
+        batch = Source(np.empty((size, source.d), source.dtype), source.n_jobs, reused=False)
+        batch.sample, labels = source.sample, np.zeros(size, np.int32)
+        screens: list[Screen] = []
+
+        def assign(indices: Longs, centers: Doubles) -> Totals:
+            batch.X[...] = source.gather(indices)
+            if not screens:
+                plan = planner.plan(batch, centers, passes=1, labelled=False, prepared=True)
+                screens.append(make_screen(batch, centers, plan, reused=False, bounded=False))
+            (rows,), sums = batch.blocks(), Sums(batch, UNWEIGHTED, labels, centers, repaired=False)
+            screens[0].aim(centers, UNWEIGHTED)
+            if screens[0].assign(rows, labels, labelled=False):
+                raise not_finite(source.X)
+            sums.follow(rows)
+            return sums.totals(centers)
+
+        return assign if source.factors is None else super().batch_assigner(size)
+
+    def swap_search(self, labels: Ints, totals: Totals) -> SwapSearch | None:
+        return (
+            SwapSearch(self._source, self._weights, totals.means, totals.weights, labels)
+            if self._source.in_one_block
+            else None
+        )
 
     def take(self, indices: Longs) -> Doubles:
         return self._source.take(indices)
@@ -70,7 +110,7 @@ class Dense:
         return Seeder(self._source, self._weights, n_trials)
 
     def start(self, labels: Ints | None = None) -> DenseRun:
-        return DenseRun(self._source, self._weights, labels, reused=self._reused)
+        return DenseRun(self._source, self._weights, labels, reused=self._access.reused)
 
     def variance(self, totals: Totals) -> float:
         if self.weights is not None:

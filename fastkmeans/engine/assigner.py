@@ -1,6 +1,6 @@
 """Labels that follow a moving set of centres."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +21,9 @@ class Screen(Protocol):
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         """Take the centres for the next pass. They are not modified afterwards. `radii` only guide the bounds."""
 
+    def is_due(self, rows: slice, labels: Ints) -> bool:
+        """Whether any of these rows may change its label. If none may, they need not be read."""
+
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         """Give every row of the block its exact label. Returns a positive number if a row is not finite."""
 
@@ -33,6 +36,9 @@ class DirectScreen:
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         self._centers = centers
+
+    def is_due(self, rows: slice, labels: Ints) -> bool:
+        return True
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         return self._source.run(exact.assign_directly, (self._centers, labels), 16, self._cost, block=rows)
@@ -70,14 +76,12 @@ def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) 
             yield rows
     else:
         screen = make_screen(source, centers, plan, reused=reused, bounded=False)
-        yield from _sweep(source, screen, centers, np.empty(0), labels, labelled=False)
+        screen.aim(centers, np.empty(0))
+        yield from _sweep(source, screen, source.blocks(), labels, labelled=False)
 
 
-def _sweep(
-    source: Source, screen: Screen, centers: Doubles, radii: Doubles, labels: Ints, *, labelled: bool
-) -> Iterator[Rows]:
-    screen.aim(centers, radii)
-    for rows in source.blocks():
+def _sweep(source: Source, screen: Screen, blocks: Iterator[Rows], labels: Ints, *, labelled: bool) -> Iterator[Rows]:
+    for rows in blocks:
         if screen.assign(rows, labels, labelled=labelled):
             raise not_finite(source.X)
         yield rows
@@ -94,5 +98,8 @@ class Follower:
         plan = planner.plan(source, centers, passes=EXPECTED_PASSES, labelled=True)
         self._screen = make_screen(source, centers, plan, reused=True, bounded=True)
 
-    def follow(self, centers: Doubles, radii: Doubles) -> Iterator[Rows]:
-        return _sweep(self._source, self._screen, centers, radii, self._labels, labelled=True)
+    def follow(self, centers: Doubles, radii: Doubles, wanted: Callable[[slice], bool]) -> Iterator[Rows]:
+        """Yield, with their labels made right, the blocks that may have changed and those that are `wanted`."""
+        self._screen.aim(centers, radii)
+        blocks = self._source.blocks(lambda rows: self._screen.is_due(rows, self._labels) or wanted(rows))
+        return _sweep(self._source, self._screen, blocks, self._labels, labelled=True)

@@ -81,6 +81,9 @@ class NarrowScreen:
         radii, gaps = radii if self._has_horizons else radii[:0], self._scratches.first(1)[0].gaps
         kernels.aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
 
+    def is_due(self, rows: slice, labels: Ints) -> bool:
+        return kernels.is_due(rows.start, rows.stop, self._margins, labels, self._scratches.first(1)[0].due)
+
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source, k = self._source, len(self._centers.exact)
         if not labelled and not len(self._centers.listed):

@@ -90,11 +90,14 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     return costs
 
 
-def plan(source: Source, centers: Doubles, *, passes: int, labelled: bool) -> Plan:
-    """The cheapest way through about `passes` passes. `labelled` says whether rows have labels to start from."""
+def plan(source: Source, centers: Doubles, *, passes: int, labelled: bool, prepared: bool = False) -> Plan:
+    """The cheapest way through about `passes` passes.
+
+    `labelled` says that rows have labels to start from, and `prepared` that setting up is paid for many times over.
+    """
     n, (k, d) = source.n, centers.shape
     direct = Plan("direct", k * source.exact_cost + source.read_cost)
-    if k == 1 or n < 8 or n * direct.cost * min(passes, 10) < SETUP_COST + 8 * k * d:
+    if k == 1 or n < 8 or n * direct.cost * (10 if prepared else min(passes, 10)) < SETUP_COST + 8 * k * d:
         return direct
     outlook = Outlook(nearby=k, int16=0.2, int8=1.0)
     if n * passes * narrow.tile_cost(d, k) > SAMPLING_COST and k * d > 100:

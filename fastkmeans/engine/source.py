@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from fastkmeans import parallel
 from fastkmeans.engine.arrays import round_up
+from fastkmeans.engine.capacity import usable_memory
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels.codes import Codes
 from fastkmeans.kernels.rows import Array, Doubles, Frame, Longs, Rows
@@ -21,12 +23,14 @@ BLOCK_BYTES = 8 * 2**20
 SAMPLE_ROWS = 64
 
 
-def _narrowest_native(X: Array) -> np.dtype[Any]:
+def _narrowest_native(X: Any) -> np.dtype[Any]:
     """The smallest dtype that kernels read and that holds X as well as float64 does."""
     if X.dtype.kind == "f":
         return np.dtype(f"f{min(X.dtype.itemsize, 8)}")
     if X.dtype.kind == "b" or X.dtype == np.uint8:
         return np.dtype(np.uint8)
+    if not isinstance(X, np.ndarray) or isinstance(X, np.memmap):  # its range is not worth a pass over a disk
+        return np.promote_types(X.dtype, np.float32).newbyteorder("=")
     low, high = int(X.min()), int(X.max())
     if low >= 0 and high <= 255:
         return np.dtype(np.uint8)
@@ -41,38 +45,74 @@ def as_rows(values: Array, first: int = 0, factors: Doubles | None = None) -> Ro
     return Rows(view, first, factors)
 
 
+def _is_mapped(X: Any) -> bool:
+    return isinstance(X, np.memmap | mmap.mmap) or (isinstance(X, np.ndarray) and _is_mapped(X.base))
+
+
 class Source:
     """X, the threads that may read it, and the memory that may be spent on caches.
 
     A native array is read in place. Any other is converted once if it is to be read again and that makes it no
-    wider, with the copy paid from the budget, and otherwise a block at a time on every pass.
+    wider, with the copy paid from the budget, and otherwise a block at a time on every pass. Zarr and HDF5 arrays,
+    and memory maps that do not fit in memory, are streamed: always read a block at a time.
     """
 
-    def __init__(self, X: Array, n_jobs: int | None, *, reused: bool) -> None:
-        self.X, self.n_jobs = X, n_jobs
+    def __init__(
+        self, X: Any, n_jobs: int | None, *, reused: bool, memory: int | None = None, factors: Doubles | None = None
+    ) -> None:
+        self.X, self.n_jobs, self.factors = X, n_jobs, factors
         self.n, self.d = X.shape
-        self.budget = max(X.nbytes, MIN_BUDGET)
+        self.nbytes, in_numpy = self.n * self.d * X.dtype.itemsize, isinstance(X, np.ndarray)
+        self.streamed = not in_numpy or (
+            self.nbytes > BLOCK_BYTES and _is_mapped(X) and self.nbytes > usable_memory() / 2
+        )
+        self.budget = (
+            min(max(self.nbytes // 2, MIN_BUDGET), usable_memory() // 8)
+            if self.streamed
+            else max(self.nbytes, MIN_BUDGET)
+        )
+        self.budget = self.budget if memory is None else memory
         self.codes: Codes | None = None  # X in int8, once a screen has asked for it
         self._whole: Rows | None = None
-        if X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned:
-            self.dtype, self._whole = X.dtype, as_rows(X)
-            return
-        self.dtype = _narrowest_native(X)
-        size = X.size * self.dtype.itemsize
-        if size <= BLOCK_BYTES or (reused and size <= X.nbytes):
-            self._whole = self._convert(0, self.n)
+        self._in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
+        self.dtype = X.dtype if self._in_place else _narrowest_native(X)
+        size = 0 if self._in_place else self.n * self.d * self.dtype.itemsize
+        if not self.streamed and (size <= BLOCK_BYTES or (reused and size <= min(self.nbytes, self.budget))):
+            self._whole = self._read(slice(0, self.n))
             self.budget -= size
 
-    def _convert(self, start: int, stop: int) -> Rows:
-        return as_rows(np.array(self.X[start:stop], self.dtype, order="C"), start)
+    @property
+    def in_one_block(self) -> bool:
+        return self._whole is not None
 
-    def blocks(self) -> Iterator[Rows]:
+    def _read(self, rows: slice) -> Rows:
+        values = self.X[rows] if self._in_place else np.require(self.X[rows], self.dtype, ("C", "A"))
+        return as_rows(values, rows.start, self.factors)
+
+    def _slices(self) -> Iterator[slice]:
+        """Blocks end where the file's chunks do, if memory allows, so that no chunk is decoded twice."""
+        row_bytes = self.d * self.dtype.itemsize
+        step = round_up(BLOCK_BYTES * (4 if self.streamed else 1) // row_bytes + 1, BLOCK)
+        if chunks := getattr(self.X, "chunks", None):
+            step = min(round_up(step, chunks[0]), max(step, self.budget // 2 // row_bytes))
+        return (slice(start, min(start + step, self.n)) for start in range(0, self.n, step))
+
+    def blocks(self, wanted: Callable[[slice], bool] | None = None) -> Iterator[Rows]:
+        """All rows, but for blocks that are not `wanted` and would have to be fetched."""
         if self._whole is not None:
-            yield self._whole
-            return
-        step = round_up(BLOCK_BYTES // (self.d * self.dtype.itemsize) + 1, BLOCK)
-        for start in range(0, self.n, step):
-            yield self._convert(start, start + step)
+            return iter((self._whole,))
+        return map(self._read, filter(wanted, self._slices()))
+
+    def gather(self, indices: Longs) -> Array:
+        """A copy of these rows, in X's dtype."""
+        if isinstance(self.X, np.ndarray):
+            return np.asarray(self.X.take(indices, axis=0) if self._in_place else self.X[indices])
+        out = np.empty((len(indices), self.d), self.X.dtype)
+        for rows in self._slices():
+            if len(inside := np.flatnonzero((indices >= rows.start) & (indices < rows.stop))):
+                first, last = int(indices[inside].min()), int(indices[inside].max())
+                out[inside] = self.X[first : last + 1][indices[inside] - first]
+        return out
 
     def run(
         self,
@@ -91,7 +131,8 @@ class Source:
         return result
 
     def take(self, indices: Longs) -> Doubles:
-        return np.ascontiguousarray(self.X[indices], np.float64)
+        rows = np.ascontiguousarray(self.gather(indices), np.float64)
+        return rows if self.factors is None else rows * self.factors[indices, None]
 
     @functools.cached_property
     def sample(self) -> Doubles:
@@ -108,7 +149,9 @@ class Source:
         sample = self.sample
         sizes = np.abs(sample - sample.mean(axis=0)).max(axis=1)
         typical = sample[np.argsort(sizes)[: len(sample) - len(sample) // 8]]
-        origin = np.zeros(self.d + PANEL, np.float64 if self.dtype == np.float64 else np.float32)
+        origin = np.zeros(
+            self.d + PANEL, np.float64 if self.dtype == np.float64 or self.factors is not None else np.float32
+        )
         origin[: self.d] = typical.mean(axis=0)
         size = np.abs(typical - origin[: self.d]).max() or np.abs(origin).max() or 1.0
         limit = 400 if origin.dtype == np.float64 else 120
@@ -138,4 +181,4 @@ class Source:
     @property
     def read_cost(self) -> float:
         """The cost of fetching one row from memory, or from the cache if X is small."""
-        return float(self.d * self.dtype.itemsize / (8 if self.X.nbytes > 2**24 else 32))
+        return float(self.d * self.dtype.itemsize / (8 if self.nbytes > 2**24 else 32))

@@ -17,9 +17,11 @@ MAX_REBUILDS = 24
 
 
 class Sums:
-    """Totals that follow `labels`. The first centres are the first anchors."""
+    """Totals that follow `labels`, anchored at the first centres. Those of a mere step need not be `repaired`."""
 
-    def __init__(self, source: Source, weights: Doubles, labels: Ints, centers: Doubles) -> None:
+    def __init__(
+        self, source: Source, weights: Doubles, labels: Ints, centers: Doubles, *, repaired: bool = True
+    ) -> None:
         self._source, self._weights, self._labels = source, weights, labels
         k, width = len(centers), round_up(source.d, 8)
         stripes = min(MAX_STRIPES, MAX_STRIPED_VALUES // (k * width), source.n // max(32 * k, kernels.STRIPE_RUN))
@@ -28,10 +30,14 @@ class Sums:
         anchors[:, : source.d] = centers
         records = aligned((stripes, k, width + kernels.TALLIES), np.float64, 0)
         self._ledger = kernels.Ledger(records, anchors, np.full(source.n, kernels.UNCOUNTED, np.int32))
+        self._repaired = repaired
         self._moving = 1.0  # the share of rows that the next pass is expected to move
         self._moved = 0
         self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
         self._movers = parallel.Scratches(lambda: np.empty(2 * kernels.STRIPE_RUN, np.int64))
+
+    def is_behind(self, rows: slice) -> bool:
+        return not np.array_equal(self._labels[rows], self._ledger.counted[rows])
 
     def follow(self, rows: Rows) -> None:
         """Apply the moves of one block."""
@@ -48,7 +54,7 @@ class Sums:
             worn = kernels.summarise(self._ledger, centers, means, summary)
             if worn < 0:
                 raise not_finite(self._source.X)
-            if worn == 0 or not self._rebuild(summary[kernels.WORN], means):
+            if worn == 0 or not self._repaired or not self._rebuild(summary[kernels.WORN], means):
                 break
         self._moving, self._moved = moved / self._source.n, 0
         self.radii = summary[kernels.RADII]
@@ -72,6 +78,6 @@ class Sums:
             return False
         records[:, worn], anchors[worn, :d] = 0, means[worn]
         kernels.forget(flags, counted)
-        for rows in self._source.blocks():
+        for rows in self._source.blocks(self.is_behind):
             self.follow(rows)
         return True

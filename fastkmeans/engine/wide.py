@@ -89,6 +89,11 @@ class WideScreen:
         if len(self._bounds.upper):
             kernels.add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
 
+    def is_due(self, rows: slice, labels: Ints) -> bool:
+        return kernels.is_due(
+            rows.start, rows.stop, self._centers.n_groups, self._bounds, labels, np.empty(1, np.int64)
+        )
+
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source = self._coder.source
         args = (source.frame, self._coder.cache, self._centers, self._bounds, labels)

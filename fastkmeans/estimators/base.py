@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,11 +13,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastkmeans.algorithms.lloyd import Solution
-from fastkmeans.algorithms.seeding import Random, Seeds, greedy_plusplus, random_rows
+from fastkmeans.algorithms.seeding import Random, Seeds, choose_seeds
 from fastkmeans.data.base import Access, Data
-from fastkmeans.estimators.inputs import check_centers, check_rows, open_data, result_dtype
+from fastkmeans.estimators.inputs import check_centers, check_rows, like_rows, open_data, result_dtype, to_host
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, is_array_like
 from fastkmeans.kernels.rows import Array, Doubles
+
+READING = ("n_jobs", "metric", "device", "memory_limit")  # the parameters that still matter after a fit
 
 
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -41,7 +43,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return data.predict(centers)
 
     def transform(self, X: ArrayLike) -> Any:
-        """Give the Euclidean distance from each row to each centre.
+        """Give the distance from each row to each centre: Euclidean, or 1 - cosine for that metric.
 
         Parameters
         ----------
@@ -54,7 +56,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """
         rows, data, centers = self._open(X)
         return data.distances(
-            centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(self.cluster_centers_)))
+            centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(to_host(self.cluster_centers_))))
         )
 
     def nearest(self, X: ArrayLike, n: int = 1) -> tuple[Any, Any]:
@@ -105,6 +107,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -119,7 +122,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
         access = self._access(reused=False)
-        check_parameters(type(self).__name__, {"n_jobs": access.n_jobs, "device": access.device})
+        check_parameters(type(self).__name__, {name: vars(self)[name] for name in READING if name in vars(self)})
         # People assign to cluster_centers_, so it is input like any other.
         centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_")
         self.__dict__.setdefault("n_features_in_", centers.shape[1])
@@ -153,22 +156,21 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             )
         return 1 if given else int(self.n_init)
 
-    def _seed(self, rows: Any, data: Data, k: int, random: Random) -> Seeds:
+    def _seed(self, rows: Any, data: Data, k: int, random: Random, tick: Callable[[], object] | None = None) -> Seeds:
         if isinstance(self.init, str):
-            return (greedy_plusplus if self.init == "k-means++" else random_rows)(data, k, random)
+            return choose_seeds(data, k, random, self.init, tick=tick)
         centers = self.init if is_array_like(self.init) else self.init(rows, k, random_state=random)
         return Seeds(check_centers(centers, k, data.shape[1]))
 
-    def _publish(self, solution: Solution, dtype: np.dtype[Any]) -> None:
+    def _publish(self, solution: Solution, rows: Any) -> None:
         k, distinct = len(solution.centers), np.count_nonzero(solution.totals.weights)
         if distinct < k:
             warnings.warn(
                 f"Number of distinct clusters ({distinct}) found smaller than n_clusters ({k}). "
                 "Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        self.cluster_centers_ = solution.centers.astype(dtype)
+        self.cluster_centers_ = like_rows(solution.centers, rows)
         self.labels_ = solution.labels
         self.inertia_ = solution.totals.inertia
-        self.n_iter_ = solution.n_iter

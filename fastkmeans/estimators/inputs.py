@@ -3,6 +3,7 @@
 NaN and infinity in X are the exception: kernels are safe with them and report them, which saves a pass.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,60 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from fastkmeans.data.base import Access, Data
-from fastkmeans.data.dense import Dense
+from fastkmeans.data.local import check_weights, open_local
 from fastkmeans.kernels.rows import Doubles
 
 # Arrays of these dtypes pass as they are; any other becomes the first.
 KEPT_DTYPES = [np.dtype(code) for code in "dfe?bBhHiIqQ"]
+ELSEWHERE = ("dask", "h5py", "zarr")
+
+
+def _library(X: Any) -> str:
+    """The package that X's type comes from, which tells the kind of data without importing anything."""
+    return type(X).__module__.partition(".")[0]
+
+
+def to_host(values: Any) -> Any:
+    """A tensor as a NumPy array; anything else as it is."""
+    if _library(values) != "torch":
+        return values
+    return (values.float() if str(values.dtype) == "torch.bfloat16" else values).detach().cpu().numpy()
+
+
+def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any:
+    """Check what can be known of rows that must stay where they are: on a disk, a cluster or a GPU."""
+    rows = X
+    if _library(X) == "dask":
+        from fastkmeans.data.cluster import as_row_chunks
+
+        rows = as_row_chunks(X)
+    if len(getattr(rows, "shape", ())) != 2 or 0 in rows.shape:
+        raise ValueError(f"Expected a 2D array with at least one row and one column, got {X!r}.")
+    if rows.is_complex() if _library(X) == "torch" else rows.dtype.kind not in "fiub":
+        raise TypeError(f"Input X must hold real numbers, not {rows.dtype}.")
+    if estimator is not None:
+        template = X.head(0) if hasattr(X, "columns") else np.empty((0, rows.shape[1]))
+        validate_data(estimator, template, reset=reset, skip_check_array=True)
+    return rows
+
+
+def _canonical(X: Any) -> Any:
+    """CSR that kernels can trust, sharing X's arrays where they are fit."""
+    if X.dtype not in (np.float32, np.float64):
+        X = X.astype(result_dtype(X))
+    X = type(X)((X.data, X.indices, X.indptr), shape=X.shape, copy=False)
+    X.check_format(full_check=True)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
-    """X as a 2-D numeric array, with the estimator's width and feature names recorded or compared."""
+    """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
+    if _library(X) in ELSEWHERE or getattr(X, "is_cuda", False):
+        return _check_in_place(X, estimator, reset)
+    X = to_host(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("Input X contains masked values: drop or impute them.")
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
@@ -31,38 +77,39 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     if getattr(getattr(X, "dtype", None), "kind", None) in ("M", "m"):
         raise TypeError(f"Input X holds dates or durations ({X.dtype}): convert them to numbers.")
     dtype = None if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" else KEPT_DTYPES
-    options = {"dtype": dtype, "ensure_all_finite": False}
-    return (
+    options = {"dtype": dtype, "ensure_all_finite": False, "accept_sparse": "csr"}
+    X = (
         check_array(X, input_name="X", **options)
         if estimator is None
         else validate_data(estimator, X, reset=reset, **options)
     )
+    return X if isinstance(X, np.ndarray) else _canonical(X)
+
+
+def require_in_memory(rows: Any, owner: str) -> Any:
+    if _library(rows) in (*ELSEWHERE, "torch"):
+        raise TypeError(
+            f"{owner} needs its rows in main memory, not in a {_library(rows)} object: load them, or use KMeans."
+        )
+    return rows
 
 
 def result_dtype(X: Any) -> np.dtype[Any]:
-    """float32 for float32 data and float64 for all else, as in scikit-learn."""
+    """float32 for float32 data and float64 for all else, as in scikit-learn. Narrow tensors give float32 too."""
+    if _library(X) == "torch":
+        return np.dtype(np.float64 if str(X.dtype) == "torch.float64" else np.float32)
     return np.dtype(np.float32 if X.dtype.kind == "f" and X.dtype.itemsize == 4 else np.float64)
 
 
-def check_weights(sample_weight: Any, n: int) -> Doubles | None:
-    if sample_weight is None:
-        return None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n, sample_weight)
-    weights: Doubles = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, order="C", copy=True, input_name="sample_weight"
-    )
-    if weights.shape != (n,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}!")
-    if weights.min() < 0:
-        raise ValueError(f"Negative values in data passed to `sample_weight`, first at row {(weights < 0).argmax()}.")
-    if not weights.any():
-        raise ValueError("Sample weights must contain at least one non-zero number: sample_weight is all zero.")
-    return weights
+def like_rows(values: Doubles, rows: Any) -> Any:
+    """Centres in the dtype that suits the rows, and on their device."""
+    values = values.astype(result_dtype(rows))
+    return sys.modules["torch"].from_numpy(values).to(rows.device) if _library(rows) == "torch" else values
 
 
 def check_centers(centers: Any, k: int | None, d: int | None, name: str = "init") -> Doubles:
     """A float64 copy of the centres, of the given shape."""
+    centers = to_host(centers)
     plain = type(centers) is np.ndarray and centers.ndim == 2 and centers.size and centers.dtype.kind == "f"
     if not (plain and np.isfinite(centers).all()):
         centers = check_array(centers, accept_sparse=True, dtype=np.float64, input_name=name)
@@ -82,4 +129,16 @@ def check_enough_rows(n: int, k: int) -> None:
 
 def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
     """The home for checked rows."""
-    return Dense(X, check_weights(sample_weight, X.shape[0]), access)
+    if access.device != "cpu":
+        if not isinstance(X, np.ndarray) and _library(X) != "torch":
+            raise TypeError(f"device={access.device!r} takes dense arrays and tensors, not {type(X).__name__}.")
+        from fastkmeans.data.cuda import CudaData
+
+        return CudaData(X, check_weights(to_host(sample_weight), X.shape[0]), access)
+    if _library(X) == "torch":
+        raise ValueError("X is on a GPU but device='cpu': pass device='cuda', or move X with X.cpu().")
+    if _library(X) == "dask":
+        from fastkmeans.data.cluster import Cluster
+
+        return Cluster(X, sample_weight, access)
+    return open_local(X, check_weights(to_host(sample_weight), X.shape[0]), access)

@@ -7,12 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
-from fastkmeans.algorithms.seeding import Random, greedy_plusplus
-from fastkmeans.data.base import Access
+from fastkmeans.algorithms.refine import THOROUGH, refine
+from fastkmeans.algorithms.seeding import Random, choose_seeds, spawn
+from fastkmeans.algorithms.sketch import sketch
+from fastkmeans.data.base import Access, Data
 from fastkmeans.estimators.base import CenterModel
-from fastkmeans.estimators.inputs import check_centers, check_enough_rows, check_rows, open_data, result_dtype
+from fastkmeans.estimators.inputs import (
+    check_centers,
+    check_enough_rows,
+    check_rows,
+    like_rows,
+    open_data,
+    result_dtype,
+)
 from fastkmeans.estimators.parameters import check_parameters, make_random
 from fastkmeans.kernels.rows import Array, Longs
+from fastkmeans.progress import progress_bar
 
 
 class KMeans(CenterModel):
@@ -38,6 +48,18 @@ class KMeans(CenterModel):
         Has no effect: both name the same run, and the engine chooses its own bounds.
     n_jobs : int or None, default=None
         Threads. None and -1 mean every core that the process may use, -2 all but one. Results do not depend on it.
+    effort : {"fast", "standard", "best"}, default="standard"
+        "standard" is scikit-learn's run. "best" goes on from it to a lower inertia by moving centres and single rows.
+        "fast" trains on a sample of 320 rows a centre, coarse to fine, and then labels every row exactly.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: centres have unit length, and distances are 1 - cosine, not squared in
+        `inertia_`. A row of zeros gets label 0 and distance 1, and has no weight.
+    device : str, default="cpu"
+        "cuda" or "cuda:N" runs on an NVIDIA GPU. It needs the `gpu` extra.
+    memory_limit : int or None, default=None
+        Bytes for caches. None means the larger of X's size and 256 MB, and less for data on disk.
+    progress : bool, default=False
+        Show a bar that counts seeds and iterations. It needs the `progress` extra.
 
     Attributes
     ----------
@@ -47,7 +69,11 @@ class KMeans(CenterModel):
         Always equal to `predict(X)`.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
+    inertia_history_ : ndarray
+        The inertia at the start of each iteration (of the sample, for "fast"), then the final one. For "best", each
+        improvement follows.
     n_iter_ : int
+        The iterations of the winning start.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only if X has column names that are all strings.
@@ -73,6 +99,11 @@ class KMeans(CenterModel):
         copy_x: bool = True,
         algorithm: str = "lloyd",
         n_jobs: int | None = None,
+        effort: str = "standard",
+        metric: str = "euclidean",
+        device: str = "cpu",
+        memory_limit: int | None = None,
+        progress: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -84,6 +115,11 @@ class KMeans(CenterModel):
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.n_jobs = n_jobs
+        self.effort = effort
+        self.metric = metric
+        self.device = device
+        self.memory_limit = memory_limit
+        self.progress = progress
 
     @classmethod
     def from_centers(cls, centers: ArrayLike, **parameters: Any) -> Self:
@@ -103,7 +139,7 @@ class KMeans(CenterModel):
         exact = check_centers(centers, None, None, "centers")
         model = cls(len(exact), init=exact, **parameters)
         with model._fitting():
-            model.cluster_centers_ = exact.astype(result_dtype(centers if isinstance(centers, np.ndarray) else exact))
+            model.cluster_centers_ = like_rows(exact, centers if hasattr(centers, "dtype") else exact)
             model.n_features_in_ = exact.shape[1]
         return model
 
@@ -113,6 +149,7 @@ class KMeans(CenterModel):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
+            Also a sparse matrix, a Zarr or HDF5 array, a Dask array or data frame, or a CUDA tensor.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
             Finite and not negative. A row of weight 0 gets a label and has no other effect.
@@ -129,25 +166,42 @@ class KMeans(CenterModel):
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             data = open_data(rows, sample_weight, self._access(reused=True))
-            settings = Settings(
-                self.max_iter,
-                self.tol,
-                result_dtype(rows),
-                bool(self.verbose),
-                "." * (self.algorithm == "lloyd" or k == 1),
-            )
-            random = make_random(self.random_state)
-            best: Solution | None = None
-            for _ in range(n_starts):
-                seeds = self._seed(rows, data, k, random)
-                if self.verbose:
-                    print("Initialization complete")
-                solution = lloyd(data, seeds, settings)
-                if best is None or _improves(solution, best):
-                    best = solution
-            assert best is not None
-            self._publish(best, settings.dtype)
+            steps = n_starts * (self.max_iter + k * isinstance(self.init, str))
+            with progress_bar(self.progress, "KMeans", steps) as tick:
+                full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
+                settings = Settings(
+                    self.max_iter, self.tol, result_dtype(rows), bool(self.verbose), full_stop, tick=tick
+                )
+                self._adopt(self._solve(rows, data, n_starts, settings), rows)
         return self
+
+    def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:
+        random = make_random(self.random_state)
+        best = self._descend(rows, data, settings, random)
+        for _ in range(n_starts - 1):
+            solution = self._descend(rows, data, settings, random)
+            best = solution if _improves(solution, best) else best
+        return refine(data, best, settings, spawn(random), THOROUGH) if self.effort == "best" else best
+
+    def _descend(self, rows: Any, data: Data, settings: Settings, random: Random) -> Solution:
+        k = int(self.n_clusters)
+        if self.effort == "fast" and isinstance(self.init, str) and self.init == "k-means++":
+            return sketch(data, k, None, settings, spawn(random))
+        seeds = self._seed(rows, data, k, random, settings.tick)
+        if self.verbose:
+            print("Initialization complete")
+        return (
+            sketch(data, k, seeds.centers, settings, spawn(random))
+            if self.effort == "fast"
+            else lloyd(data, seeds, settings)
+        )
+
+    def _adopt(self, solution: Solution, rows: Any) -> None:
+        self._publish(solution, rows)
+        self.n_iter_, self.inertia_history_ = solution.n_iter, np.array(solution.history)
+
+    def _access(self, *, reused: bool) -> Access:
+        return Access(self.n_jobs, reused, self.metric == "cosine", str(self.device), self.memory_limit)
 
 
 def _improves(solution: Solution, best: Solution) -> bool:
@@ -238,6 +292,6 @@ def kmeans_plusplus(
             f"n_samples {rows.shape[0]}."
         )
     data = open_data(rows, sample_weight, Access(n_jobs))
-    seeds = greedy_plusplus(data, int(n_clusters), make_random(random_state), n_local_trials)
+    seeds = choose_seeds(data, int(n_clusters), make_random(random_state), "k-means++", n_local_trials)
     assert seeds.indices is not None
     return seeds.centers.astype(result_dtype(rows)), seeds.indices

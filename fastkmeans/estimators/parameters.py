@@ -1,5 +1,6 @@
 """Checks of parameters, worded as scikit-learn words them."""
 
+import re
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -58,6 +59,11 @@ RULES = {
     "copy_x": BOOLEAN,
     "algorithm": one_of("lloyd", "elkan"),
     "n_jobs": Rule(lambda value: isinstance(value, Integral) and value != 0, "an int other than 0") | NONE,
+    "effort": one_of("fast", "standard", "best"),
+    "metric": one_of("euclidean", "cosine"),
+    "device": Rule(lambda value: re.fullmatch(r"cpu|cuda(:\d+)?", str(value)) is not None, "'cpu', 'cuda' or 'cuda:N'"),
+    "memory_limit": integer(0) | NONE,
+    "progress": BOOLEAN,
     "n_local_trials": COUNT | NONE,
     "return_n_iter": BOOLEAN,
 }

@@ -7,7 +7,7 @@ import numpy as np
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import consecutive, load, put, spread, store, store_where
+from fastkmeans.kernels.memory import consecutive, get, load, put, spread, store, store_where
 from fastkmeans.kernels.rows import Array, Doubles, Longs, Rows, read
 from fastkmeans.kernels.simd import (
     any_lane,
@@ -22,6 +22,7 @@ from fastkmeans.kernels.simd import (
     splat,
     split,
     sqrt,
+    total,
 )
 from fastkmeans.kernels.target import LANES, TILE_ROWS
 from fastkmeans.kernels.vector import Vec
@@ -83,3 +84,31 @@ def fill_distances(share: Longs, rows: Rows, columns: Columns, out: Array, stage
                                 invalid += not square < np.inf
                             i += 1
     return invalid
+
+
+class Segments(NamedTuple):
+    """Points in runs, each padded to whole panels."""
+
+    panels: Array  # (count, d, LANES)
+    real: Array  # (count * LANES,): 1, or 0 in the padding
+    ends: Longs  # the panel at which each run ends
+
+
+@kernel
+def sum_distances(share: Longs, rows: Rows, segments: Segments, out: Doubles, staged: Array) -> int:
+    """Write out[run, row]: the sum of the row's distances to the points of each run. `staged` holds one tile."""
+    for lo, hi in claims(share):
+        for first in range(lo, hi, TILE_ROWS):
+            stage(rows, first, minimum(first + TILE_ROWS, hi), staged)
+            start = 0
+            for run in range(segments.ends.size):
+                sums = repeat(convert(splat(np.int32(0), LANES), staged), TILE_ROWS)
+                for panel in range(start, get(segments.ends, run)):
+                    real = repeat(load(segments.real, panel * LANES, LANES), TILE_ROWS)
+                    sums = fma(sqrt(tile_squares(staged, 0, segments.panels, panel)), real, sums)
+                start, i = get(segments.ends, run), first
+                for lanes in split(sums, LANES):
+                    if i < hi:
+                        put(out, run * out.shape[1] + i, total(convert(lanes, out)))
+                    i += 1
+    return 0

@@ -143,6 +143,13 @@ def _collect_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) ->
     return count
 
 
+@kernel
+def is_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> bool:
+    while lo < hi and _collect_due(lo, minimum(lo + TILE, hi), margins, labels, due) == 0:
+        lo += TILE
+    return lo < hi
+
+
 @inlined
 def _group_by_label(lo: int, count: int, labels: Ints, scratch: Scratch) -> None:
     """Counting sort of the due rows. Afterwards cluster c ends at ends[c] of `grouped`."""

@@ -149,6 +149,11 @@ def _collect_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, 
     return lo, count
 
 
+@kernel
+def is_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, numbers: Longs) -> bool:
+    return _collect_due(lo, hi, n_groups, bounds, labels, numbers)[1] > 0
+
+
 @inlined
 def _ceiling(floor: Vec, codes: Codes, source: int, centers: Centers, position: int) -> np.float32:
     stats, at = centers.panels.codes.stats, position * STATS

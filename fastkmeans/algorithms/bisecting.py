@@ -1,0 +1,36 @@
+"""Bisecting k-means (Steinbach, Karypis and Kumar, 2000): split one cluster in two until there are k."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.algorithms.lloyd import Solution
+from fastkmeans.data.base import Data
+from fastkmeans.kernels.rows import Doubles, Longs
+
+
+class Leaf(NamedTuple):
+    center: Doubles
+    rows: Longs
+    score: float  # the highest is split next; negative if it cannot be split
+
+
+def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_size: bool) -> Doubles:
+    """The k leaves' centres from left to right. `split` makes two clusters of the rows with these numbers."""
+    everything = np.arange(data.shape[0])
+    whole = data.start().assign(data.take(everything[:1]))
+    leaves = [Leaf(np.array(whole.means[0]), everything, 0 if whole.scatters[0] > 0 else -1)]
+    while len(leaves) < k:
+        at = max(range(len(leaves)), key=lambda position: leaves[position].score)
+        rows = leaves[at].rows
+        if leaves[at].score < 0:  # too few distinct rows
+            leaves.append(leaves[at])
+            continue
+        halves = split(data if rows is everything else data.subset(rows), rows)
+        sides = [rows[halves.labels == side] for side in (0, 1)]
+        scores = np.where(
+            halves.totals.scatters > 0, [len(side) for side in sides] if by_size else halves.totals.errors, -1
+        )
+        leaves[at : at + 1] = map(Leaf, halves.centers, sides, scores)
+    return np.array([leaf.center for leaf in leaves])

@@ -1,0 +1,61 @@
+"""Centres from a sample, for when a good answer soon beats the exact run."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
+from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus, sample_rows
+from fastkmeans.data.base import Data
+from fastkmeans.kernels.rows import Doubles
+
+ROWS_PER_CENTER, MIN_ROWS = 320, 4096  # faiss trains on 256
+SEEDING_ROWS_PER_CENTER = 32
+MAX_FLAT = 48  # centres that are seeded in one go
+STALL = 1e-3  # of the inertia: an iteration that gains less is the last
+
+
+def sketch(data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator) -> Solution:
+    """Train on a sample, from `start` or else coarse to fine, then label every row."""
+    size = max(MIN_ROWS, ROWS_PER_CENTER * k)
+    settings = settings._replace(stall=STALL if settings.tol else 0.0)
+    if size >= data.shape[0] and not data.streamed:
+        return _train(data, k, start, settings, random)
+    train = partial(_train_without_labels, k=k, start=start, settings=settings._replace(tick=None), random=random)
+    trained = data.on_subset(sample_rows(data, size, random), train)
+    return conclude(data.start(), trained.centers, trained.history[:-1])
+
+
+def _train(data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator) -> Solution:
+    if start is None:
+        rows = sample_rows(data, max(MIN_ROWS // 2, SEEDING_ROWS_PER_CENTER * k), random)
+        start = _coarse_to_fine(data.subset(rows), k, Settings(3, 0.0, settings.dtype), random)
+    return lloyd(data, Seeds(start), settings)
+
+
+def _train_without_labels(
+    data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator
+) -> Solution:
+    return _train(data, k, start, settings, random)._replace(labels=None)
+
+
+def _coarse_to_fine(data: Data, k: int, settings: Settings, random: np.random.Generator) -> Doubles:
+    """Split the rows into about sqrt(k) parts, and cluster each part with its share of the centres."""
+    n_parts = k if k <= MAX_FLAT else math.isqrt(k)
+    coarse = lloyd(data, greedy_plusplus(data, n_parts, random), settings)
+    counts = np.bincount(coarse.labels, minlength=n_parts)
+    if n_parts == k or np.count_nonzero(coarse.totals.errors) < 2:
+        return coarse.centers if n_parts == k else greedy_plusplus(data, k, random).centers
+    shares = np.ones(n_parts, np.int64)
+    # Centres go by the geometric mean of weight and error, between the best rules for many columns and for few.
+    claims = np.sqrt(coarse.totals.weights * coarse.totals.errors)
+    for _ in range(k - n_parts):
+        shares[np.where(shares < counts, claims / shares, -1).argmax()] += 1
+    parts = [
+        _coarse_to_fine(data.subset(np.flatnonzero(coarse.labels == c)), share, settings, random)
+        if share > 1
+        else coarse.centers[[c]]
+        for c, share in enumerate(shares.tolist())
+    ]
+    return np.vstack(parts)

@@ -1,0 +1,228 @@
+"""Rows in a Dask array. Each chunk is a shard that runs the in-memory engine where it lives."""
+
+import uuid
+import zlib
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastkmeans.data.base import Access, Data, Run, Seeder
+from fastkmeans.data.local import check_weights, open_local
+from fastkmeans.engine.capacity import usable_memory
+from fastkmeans.kernels.rows import Array, Doubles, Longs
+from fastkmeans.totals import Totals
+
+Result = TypeVar("Result")
+
+
+class Shard:
+    """One chunk, and the engine's state as a cache.
+
+    Every method's result depends on its arguments alone: the state only makes it quicker. So a task may be retried,
+    or its shard rebuilt on another worker, and no move is ever applied twice.
+    """
+
+    def __init__(self, X: Array, weights: Array | None, access: Access) -> None:
+        self._arguments = (X, weights, access)
+        self._data = open_local(X, None if weights is None else check_weights(weights, len(X), whole=False), access)
+        self._runs: dict[str, Run] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, self._arguments
+
+    def __sizeof__(self) -> int:
+        return int(self._arguments[0].nbytes)
+
+    def _advance(self, token: str, centers: Doubles) -> tuple[Run, Totals]:
+        """The run is taken out while in use, so that one that fails or is wanted twice at once is not reused."""
+        run = self._runs.pop(token, None) or self._data.start()
+        return run, run.assign(np.array(centers))
+
+    def assign(self, token: str, centers: Doubles) -> tuple[Totals, tuple[int, int]]:
+        """The totals, and two checksums of the labels in place of a count of moves, which would depend on the past."""
+        run, totals = self._advance(token, centers)
+        weights = self._data.weights
+        labels = run.labels if weights is None else run.labels[weights > 0]
+        result = totals, (zlib.crc32(labels.data), zlib.adler32(labels.data))
+        self._runs = {token: run}
+        return result
+
+    def farthest(self, centers: Doubles, count: int) -> Doubles:
+        """The largest distances of weighted rows from their centres."""
+        distances = self._data.nearest(np.array(centers), 1)[0][:, 0]
+        return np.sort(distances if self._data.weights is None else distances[self._data.weights > 0])[::-1][:count]
+
+    def refill(self, token: str, centers: Doubles, empty: Longs) -> Totals:
+        run, totals = self._advance(token, centers)
+        totals = (run.refill(np.array(centers), empty) if len(empty) else None) or totals
+        self._runs = {token: run}
+        return totals
+
+    def spread(self, center: Doubles) -> Totals:
+        """The totals of all rows as one cluster, each of positive weight counting once."""
+        X, weights, access = self._arguments
+        return (
+            open_local(X, None if weights is None else np.sign(weights, dtype=np.float64), access)
+            .start()
+            .assign(np.array(center))
+        )
+
+    def pick(self, indices: Longs) -> tuple[Array, Array | None]:
+        X, weights, _ = self._arguments
+        return X[indices], None if weights is None else weights[indices]
+
+
+def _call(method: Callable[..., Any], *args: Any) -> Any:
+    return dask.delayed(method, pure=False)(*args)
+
+
+class ClusterRun:
+    def __init__(self, data: "Cluster") -> None:
+        self._data, self._token = data, uuid.uuid4().hex
+        self._checksums: tuple[Any, ...] = ()
+
+    @property
+    def labels(self) -> Any:
+        return self._data.predict(self._centers)
+
+    def assign(self, centers: Doubles) -> Totals:
+        parts, checksums = zip(*self._data.each(Shard.assign, self._token, centers), strict=True)
+        changed, self._checksums, self._centers = checksums != self._checksums, checksums, centers
+        return self._data.merge(parts, centers)._replace(n_moved=int(changed))
+
+    def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
+        offers = self._data.each(Shard.farthest, centers, len(empty))
+        owners, distances = np.repeat(range(len(offers)), [len(offer) for offer in offers]), np.concatenate(offers)
+        order = np.argsort(-distances, kind="stable")[: min(len(empty), np.count_nonzero(distances))]
+        if not len(order):
+            return None
+        shares = [empty[: len(order)][owners[order] == s] for s in range(len(offers))]
+        tasks = [
+            _call(Shard.refill, shard, self._token, centers, share)
+            for shard, share in zip(self._data.shards, shares, strict=True)
+        ]
+        return self._data.merge(dask.compute(*tasks), centers)
+
+
+class Cluster(Data):
+    """`X` has known chunk sizes and whole rows in each chunk."""
+
+    streamed = True
+    weights = None  # they stay with the rows
+
+    def __init__(self, X: da.Array, weights: Any, access: Access) -> None:
+        if access.cosine:
+            raise ValueError("metric='cosine' does not take Dask collections: scale the rows to unit length instead.")
+        self._X, self.shape = X, X.shape
+        self._access = access._replace(n_jobs=access.n_jobs or 1)  # Dask brings the threads
+        self._weights = None if weights is None else _align_weights(weights, X)
+        self._shards: list[Any] = []
+
+    @property
+    def shards(self) -> list[Any]:
+        """One task for each chunk that has rows. They are kept, unless that would overfill this one machine."""
+        if not self._shards:
+            blocks, sizes = self._X.to_delayed().ravel(), self._X.chunks[0]
+            weights = [None] * len(blocks) if self._weights is None else self._weights.to_delayed()
+            shards = [
+                _call(Shard, block, part, self._access)
+                for block, part, size in zip(blocks, weights, sizes, strict=True)
+                if size
+            ]
+            on_workers = hasattr(dask.base.get_scheduler(), "__self__")  # a Client's method
+            keep = self._access.reused and (on_workers or self._X.nbytes < usable_memory() / 4)
+            self._shards = list(dask.persist(*shards)) if keep else shards
+        return self._shards
+
+    def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
+        shared = [dask.delayed(arg, pure=False, traverse=False) if isinstance(arg, np.ndarray) else arg for arg in args]
+        return dask.compute(*(_call(method, shard, *shared) for shard in self.shards), optimize_graph=False)
+
+    def merge(self, parts: tuple[Totals, ...], centers: Doubles) -> Totals:
+        totals = reduce(Totals.merge, parts)
+        if not totals.weights.any():
+            raise ValueError("Sample weights must contain at least one non-zero number: sample_weight is all zero.")
+        return totals._replace(shifts=np.einsum("cj,cj->c", *[totals.means - centers] * 2))
+
+    def on_subset(self, indices: Longs, function: Callable[[Data], Result]) -> Result:
+        """The rows are gathered on one worker. `indices` ascend."""
+        edges = np.unique(np.cumsum([0, *self._X.chunks[0]]))
+        parts = zip(self.shards, np.split(indices, np.searchsorted(indices, edges[1:-1])), edges, strict=False)
+        picks = [_call(Shard.pick, shard, part - start) for shard, part, start in parts]
+        return _call(_apply, function, picks, self._access._replace(n_jobs=None)).compute()
+
+    def take(self, indices: Longs) -> Doubles:
+        return np.asarray(self._X[indices].compute(), np.float64)
+
+    def subset(self, indices: Longs, *, weighted: bool = True) -> Data:
+        raise TypeError("The rows of a Dask collection stay on the workers, and this needs them in memory.")
+
+    def seeder(self, n_trials: int) -> Seeder:
+        raise TypeError("Dask collections are seeded on a sample.")
+
+    def start(self, labels: Any = None) -> ClusterRun:
+        return ClusterRun(self)
+
+    def variance(self, totals: Totals) -> float:
+        if self._weights is not None:
+            totals = reduce(Totals.merge, self.each(Shard.spread, totals.means[[totals.weights.argmax()]]))
+        return totals.variance
+
+    def predict(self, centers: Doubles) -> da.Array:
+        return self._map(lambda data: data.predict(centers), np.int32, ())
+
+    def distances(self, centers: Doubles, dtype: DTypeLike) -> da.Array:
+        return self._map(lambda data: data.distances(centers, dtype), dtype, (len(centers),))
+
+    def nearest(self, centers: Doubles, count: int) -> tuple[da.Array, da.Array]:
+        both = self._map(lambda data: np.hstack(data.nearest(centers, count)), np.float64, (2 * count,))
+        return both[:, :count], both[:, count:].astype(np.int64)
+
+    def _map(self, function: Callable[[Data], Array], dtype: DTypeLike, width: tuple[int, ...]) -> da.Array:
+        access, empty = self._access._replace(reused=False), np.empty((0, *width), dtype)
+
+        def apply(block: Array) -> Array:
+            return function(open_local(block, None, access)) if len(block) else empty
+
+        layout = {"chunks": (self._X.chunks[0], width)} if width else {"drop_axis": 1}
+        return self._X.map_blocks(apply, meta=empty, name=f"kmeans-{uuid.uuid4().hex}", **layout)
+
+
+def _apply(function: Callable[[Data], Result], picks: list[tuple[Array, Array | None]], access: Access) -> Result:
+    rows, weights = zip(*picks, strict=True)
+    return function(
+        open_local(
+            np.concatenate(rows), None if weights[0] is None else np.concatenate(weights, dtype=np.float64), access
+        )
+    )
+
+
+def _align_weights(weights: Any, X: da.Array) -> da.Array:
+    if hasattr(weights, "to_dask_array"):
+        weights = weights.to_dask_array(lengths=True)
+    elif not isinstance(weights, da.Array):
+        weights = da.from_array(check_weights(weights, X.shape[0]), chunks=(X.chunks[0],))
+    elif np.isnan(weights.shape).any():
+        weights = weights.copy().compute_chunk_sizes()
+    if weights.shape != X.shape[:1]:
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}!")
+    return weights.rechunk((X.chunks[0],))
+
+
+def as_row_chunks(X: Any) -> da.Array:
+    """A Dask array or data frame as an array with known sizes and whole rows in each chunk."""
+    if hasattr(X, "to_dask_array") and X.ndim == 2:
+        text = [name for name, dtype in X.dtypes.items() if dtype.kind not in "fiub"]
+        if text:
+            raise TypeError(f"Column {text[0]!r} of X is not numeric.")
+        return X.astype(
+            np.result_type(*(dtype if isinstance(dtype, np.dtype) else np.float64 for dtype in X.dtypes))
+        ).to_dask_array(lengths=True)
+    if X.ndim != 2:
+        return X
+    return (X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X).rechunk({1: -1})

@@ -1,0 +1,99 @@
+"""BisectingKMeans."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastkmeans.algorithms.bisecting import bisect
+from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
+from fastkmeans.algorithms.seeding import Random
+from fastkmeans.data.base import Data
+from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, require_in_memory, result_dtype
+from fastkmeans.estimators.parameters import CALLABLE, COUNT, RULES, make_random, one_of
+from fastkmeans.kernels.rows import Longs
+
+
+class BisectingKMeans(CenterModel):
+    """K-means by repeated splits in two.
+
+    The centres are the leaves of the tree of splits, from left to right. Every row is then labelled with the nearest
+    of them, which lowers the inertia; scikit-learn labels by walking down the tree.
+
+    Parameters
+    ----------
+    n_clusters, random_state, verbose, copy_x, algorithm, n_jobs
+        As in `KMeans`.
+    init : {"k-means++", "random"} or callable, default="random"
+    n_init : int, default=1
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        These four are for each split. `tol` is absolute, but relative to a variance that is below 1.
+    bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default="biggest_inertia"
+        Which cluster to split next.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, n_features_in_, feature_names_in_
+        As in `KMeans`.
+    """
+
+    _rules: ClassVar = {
+        **RULES,
+        "init": one_of("k-means++", "random") | CALLABLE,
+        "n_init": COUNT,
+        "bisecting_strategy": one_of("biggest_inertia", "largest_cluster"),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "random",
+        n_init: int = 1,
+        random_state: int | Random | None = None,
+        max_iter: int = 300,
+        verbose: int = 0,
+        tol: float = 1e-4,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        bisecting_strategy: str = "biggest_inertia",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.tol = tol
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.bisecting_strategy = bisecting_strategy
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the centres. The parameters are those of `KMeans.fit`, with X in memory."""
+        with self._fitting():
+            rows = require_in_memory(check_rows(X, self), "BisectingKMeans")
+            check_enough_rows(rows.shape[0], self.n_clusters)
+            data, random = open_data(rows, sample_weight, self._access(reused=True)), make_random(self.random_state)
+            settings = Settings(self.max_iter, self.tol, np.dtype(np.float64), bool(self.verbose), max_variance=1.0)
+
+            def split(part: Data, indices: Longs) -> Solution:
+                best = None
+                for _ in range(self.n_init):
+                    halves = lloyd(
+                        part, self._seed(rows[indices] if callable(self.init) else None, part, 2, random), settings
+                    )
+                    if best is None or halves.totals.inertia < best.totals.inertia * (1 - 1e-6):
+                        best = halves
+                assert best is not None
+                if self.verbose:
+                    print(f"New centroids from bisection: {best.centers}")
+                return best
+
+            centers = bisect(data, int(self.n_clusters), split, by_size=self.bisecting_strategy == "largest_cluster")
+            self._publish(conclude(data.start(), centers.astype(result_dtype(rows)), []), rows)
+        return self

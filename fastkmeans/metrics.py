@@ -1,0 +1,102 @@
+"""The silhouette (Rousseeuw, 1987), with scikit-learn's Euclidean values and no table of distances."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import column_or_1d
+
+from fastkmeans.algorithms.seeding import Random, spawn
+from fastkmeans.engine.pairwise import distance_sums
+from fastkmeans.engine.source import Source
+from fastkmeans.estimators.inputs import check_rows, require_in_memory, result_dtype
+from fastkmeans.estimators.parameters import NONE, RULES, check_parameters, integer, make_random, one_of
+from fastkmeans.kernels.rows import Array, Doubles, Longs
+
+MIN_SAMPLED = 10  # rows of each cluster, if it has as many
+_RULES = {**RULES, "metric": one_of("euclidean", "l2"), "sample_size": integer(1) | NONE}
+
+
+def silhouette_samples(
+    X: ArrayLike, labels: ArrayLike, *, metric: str = "euclidean", n_jobs: int | None = None
+) -> Array:
+    """Give each row's silhouette: (b - a) / max(a, b), or 0 for a row that is alone in its cluster.
+
+    Here a is the row's mean distance to the rest of its cluster, and b that to the nearest other cluster.
+
+    Parameters
+    ----------
+    X : dense array-like of shape (n_samples, n_features)
+    labels : array-like of shape (n_samples,)
+        Of any type, with 2 to n_samples - 1 distinct values.
+    metric : {"euclidean", "l2"}, default="euclidean"
+    n_jobs : int or None, default=None
+        As in `KMeans`.
+
+    Returns
+    -------
+    silhouettes : ndarray of shape (n_samples,)
+    """
+    check_parameters("silhouette_samples", locals(), _RULES)
+    rows, codes = _check(X, labels)
+    return _silhouettes(rows, codes, n_jobs).astype(result_dtype(rows))
+
+
+def silhouette_score(
+    X: ArrayLike,
+    labels: ArrayLike,
+    *,
+    metric: str = "euclidean",
+    sample_size: int | None = None,
+    random_state: int | Random | None = None,
+    n_jobs: int | None = None,
+) -> float:
+    """Give the mean of `silhouette_samples`, whose parameters these are, or an estimate of it.
+
+    Parameters
+    ----------
+    sample_size : int or None, default=None
+        Estimate from about this many rows. Each cluster gives its share of them, but at least 10 if it has as many,
+        and counts by its true size.
+    random_state : int, RandomState, Generator or None, default=None
+
+    Returns
+    -------
+    score : float
+    """
+    check_parameters("silhouette_score", locals(), _RULES)
+    rows, codes = _check(X, labels)
+    if sample_size is None or sample_size >= len(codes):
+        return float(_silhouettes(rows, codes, n_jobs).mean())
+    sizes, random = np.bincount(codes), spawn(make_random(random_state))
+    quotas = np.minimum(sizes, np.maximum(np.round(sizes * (sample_size / len(codes))), MIN_SAMPLED)).astype(np.int64)
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
+    drawn = np.concatenate(
+        [random.choice(part, quota, replace=False) for part, quota in zip(members, quotas, strict=True)]
+    )
+    return float(np.average(_silhouettes(rows[drawn], codes[drawn], n_jobs), weights=(sizes / quotas)[codes[drawn]]))
+
+
+def _check(X: Any, labels: Any) -> tuple[Array, Longs]:
+    rows = require_in_memory(check_rows(X), "The silhouette")
+    if not isinstance(rows, np.ndarray):
+        raise TypeError("The silhouette needs dense rows, not a sparse matrix.")
+    names, codes = np.unique(column_or_1d(labels), return_inverse=True)
+    if len(codes) != len(rows):
+        raise ValueError(f"X has {len(rows)} rows, but there are {len(codes)} labels.")
+    if (names != names).any():
+        raise ValueError("Input labels contain NaN.")
+    if not 1 < len(names) < len(rows):
+        raise ValueError(f"Number of labels is {len(names)}. Valid values are 2 to n_samples - 1 (inclusive)")
+    return rows, codes
+
+
+def _silhouettes(rows: Array, codes: Longs, n_jobs: int | None) -> Doubles:
+    sizes, inside, outside = np.bincount(codes), np.empty(len(codes)), np.full(len(codes), np.inf)
+    for c, sums in enumerate(distance_sums(Source(rows, n_jobs, reused=True), codes)):
+        members = np.flatnonzero(codes == c)
+        inside[members] = sums[members] / max(sizes[c] - 1, 1)
+        sums[members] = np.inf
+        np.minimum(outside, sums / sizes[c], out=outside)
+    larger = np.maximum(inside, outside)
+    return np.divide(outside - inside, larger, out=np.zeros_like(larger), where=(larger > 0) & (sizes[codes] > 1))

@@ -1,0 +1,152 @@
+"""`choose_k` and its result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastkmeans.algorithms.ladder import climb
+from fastkmeans.algorithms.lloyd import Settings
+from fastkmeans.algorithms.seeding import Random
+from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, result_dtype
+from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.parameters import COUNT, NONE, RULES, check_parameters, make_random, one_of
+from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.metrics import silhouette_score
+from fastkmeans.progress import progress_bar
+from fastkmeans.selection import criteria
+from fastkmeans.selection.noise import Noise
+
+_RULES = {**RULES, "method": one_of("elbow", "silhouette", "calinski_harabasz", "gap"), "sample_size": COUNT | NONE}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Choice:
+    """What `choose_k` found.
+
+    Attributes
+    ----------
+    k : int or None
+    reason : str
+    method : str
+    ks, inertias, scores : ndarray
+        One entry for each k. A score is NaN where the method has none, such as at the two ends for "elbow".
+    model : KMeans or None
+        Fitted with that k.
+    """
+
+    k: int | None
+    reason: str
+    method: str
+    ks: Longs
+    inertias: Doubles
+    scores: Doubles
+    model: KMeans | None
+
+    def __repr__(self) -> str:
+        lines = [f"k={self.k} by {self.method}: {self.reason}", f"{'k':>5} {'inertia':>13} {'score':>10}"]
+        for k, inertia, score in zip(self.ks.tolist(), self.inertias, self.scores, strict=True):
+            shown = "" if np.isnan(score) else f"{score:.4g}"
+            lines.append(f"{k:>5} {inertia:>13.6g} {shown:>10}{'  <-' * (k == self.k)}".rstrip())
+        return "\n".join(lines)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the inertia against k, with the choice marked, and return the axes. It needs the `plot` extra."""
+        from fastkmeans.selection.plot import draw
+
+        return draw(self, ax)
+
+
+def choose_k(
+    X: ArrayLike,
+    ks: Iterable[int] = range(1, 11),
+    *,
+    method: str = "elbow",
+    sample_weight: ArrayLike | None = None,
+    random_state: int | Random | None = None,
+    sample_size: int | None = 5000,
+    n_jobs: int | None = None,
+    memory_limit: int | None = None,
+    progress: bool = False,
+) -> Choice:
+    """Choose the number of clusters, or say why the data gives none.
+
+    Each k starts from the solution before it and is refined, so the inertia never rises.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Anything that `KMeans` takes on the CPU. "silhouette" needs a dense array in memory.
+    ks : iterable of int, default=range(1, 11)
+        At least three values. They are sorted, and the largest cannot be chosen.
+    method : {"elbow", "silhouette", "calinski_harabasz", "gap"}, default="elbow"
+    sample_weight : array-like of shape (n_samples,), default=None
+        Not for "silhouette".
+    random_state : int, RandomState, Generator or None, default=None
+    sample_size : int or None, default=5000
+        The rows on which "silhouette" scores each k. None means all.
+    n_jobs, memory_limit, progress
+        As in `KMeans`.
+
+    Returns
+    -------
+    choice : Choice
+    """
+    check_parameters("choose_k", locals(), _RULES)
+    if method == "silhouette" and sample_weight is not None:
+        raise ValueError("method='silhouette' takes no sample_weight.")
+    asked, model = _check_ks(ks), KMeans(random_state=random_state, n_jobs=n_jobs, memory_limit=memory_limit)
+    rows = check_rows(X, model)
+    check_enough_rows(rows.shape[0], asked[-1])
+    data, seed = (
+        open_data(rows, sample_weight, model._access(reused=True)),
+        int(make_random(random_state).random() * 2**32),
+    )
+    # An elbow at the first k shows only against the k before it.
+    tried = [asked[0] - 1, *asked] if method == "elbow" and asked[0] > 1 else asked
+    solutions, silhouettes = [], []
+    with progress_bar(progress, "choose_k", len(tried)) as tick:
+        for solution in climb(data, tried, Settings(model.max_iter, model.tol, result_dtype(rows)), seed):
+            if method == "silhouette":
+                scored = 1 < np.count_nonzero(solution.totals.weights) < rows.shape[0]
+                options: dict[str, Any] = {"sample_size": sample_size, "random_state": seed, "n_jobs": n_jobs}
+                silhouettes.append(silhouette_score(rows, solution.labels, **options) if scored else np.nan)
+            solutions.append(
+                solution._replace(labels=None, totals=solution.totals._replace(means=solution.totals.means.copy()))
+            )
+            if tick:
+                tick()
+    inertias, totals = np.array([solution.totals.inertia for solution in solutions]), solutions[0].totals
+    if inertias[0] == 0:
+        verdict = criteria.Verdict(np.full(len(tried), np.nan), None, f"there are at most {tried[0]} distinct rows")
+    elif method == "silhouette":
+        verdict = criteria.highest(tried, np.array(silhouettes), "silhouette")
+    elif method == "calinski_harabasz":
+        n = data.shape[0] if data.weights is None else int(np.count_nonzero(data.weights))
+        verdict = criteria.calinski_harabasz(tried, inertias, totals.variance * totals.weights.sum() * data.shape[1], n)
+    else:
+        rule = criteria.elbow if method == "elbow" else criteria.gap
+        verdict = rule(tried, inertias / totals.weights.sum(), Noise(data, n_jobs, seed))
+    if verdict.k is not None:
+        chosen = solutions[tried.index(verdict.k)]
+        model.set_params(n_clusters=verdict.k, effort="best")
+        model._adopt(chosen._replace(labels=data.predict(chosen.centers)), rows)
+    shown = slice(len(tried) - len(asked), None)
+    return Choice(
+        verdict.k,
+        verdict.reason,
+        method,
+        np.array(asked),
+        inertias[shown],
+        verdict.scores[shown],
+        model if verdict.k else None,
+    )
+
+
+def _check_ks(ks: Any) -> list[int]:
+    values = list(ks) if isinstance(ks, Iterable) else []
+    if not all(map(COUNT.accepts, values)) or len(set(values)) < 3:
+        raise ValueError(f"ks must hold at least three different positive integers, such as range(1, 11). Got {ks!r}.")
+    return sorted(set(map(int, values)))

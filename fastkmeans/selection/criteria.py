@@ -1,0 +1,97 @@
+"""Rules that read a k off the curve of inertias. Each returns a score for every k, a choice, and its reason."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.rows import Doubles
+from fastkmeans.selection.noise import Noise
+
+# Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
+SLOPE_FLOOR = 0.05
+MIN_SHARPNESS = (
+    1.3  # on labelled sets the weakest true elbow scored 1.7, and other values of k at most 1.25 times noise
+)
+STEEP = 1.5  # times the slope of noise
+NOISE_DRAWS = 3  # of each kind
+GAP_DRAWS = 5
+
+
+class Verdict(NamedTuple):
+    scores: Doubles
+    k: int | None
+    reason: str
+
+
+def _slopes(ks: list[int], inertias: Doubles) -> Doubles:
+    """How fast log inertia falls against log k, from each k to the next. For noise in d columns that is about 2 / d."""
+    return -np.diff(np.log(np.maximum(inertias, 1e-30 * inertias[0]))) / np.diff(np.log(ks))
+
+
+def _sharpness(slopes: Doubles) -> Doubles:
+    return (slopes[..., :-1] + SLOPE_FLOOR) / (slopes[..., 1:] + SLOPE_FLOOR)
+
+
+def _noise_slopes(noise: Noise, ks: list[int]) -> Doubles:
+    kinds = ("uniform", "normal")
+    return np.array([[_slopes(ks, noise.inertias(kind, draw, ks)) for draw in range(NOISE_DRAWS)] for kind in kinds])
+
+
+def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
+    """The k after which the curve flattens most sharply, if it does so more than noise of the same shape and size."""
+    slopes = _slopes(ks, inertias)
+    scores = np.concatenate([[np.nan], _sharpness(slopes), [np.nan]])
+    best = None
+    for at in 1 + np.argsort(-scores[1:-1], kind="stable"):
+        if scores[at] < MIN_SHARPNESS:
+            break
+        # Noise has elbows too, such as a square's at 4, and the fewer its rows the more they vary.
+        chance = np.log(_sharpness(_noise_slopes(noise, ks[at - 1 : at + 2])))
+        allowance = 2 * chance.std(axis=1, ddof=1).mean() + 1.5 * np.sqrt(ks[at] / noise.n)
+        if np.log(scores[at] / MIN_SHARPNESS) > max(chance.mean(axis=1).max(), 0) + allowance / 2:
+            best = at
+            break
+    last = slopes[-1] + SLOPE_FLOOR
+    steepening = best is None or last > STEEP * (slopes[best] + SLOPE_FLOOR)
+    if steepening and last > STEEP * (_noise_slopes(noise, ks[-2:]).max() + SLOPE_FLOOR):
+        return Verdict(
+            scores, None, f"the range looks too short: at k={ks[-1]} the inertia still falls faster than that of noise"
+        )
+    if best is None:
+        return Verdict(scores, None, "there is no elbow: the curve bends no more than that of noise of the same shape")
+    return Verdict(
+        scores,
+        ks[best],
+        f"the inertia falls {scores[best]:.3g} times as steeply just before k={ks[best]} as just after",
+    )
+
+
+def highest(ks: list[int], scores: Doubles, name: str) -> Verdict:
+    if np.isnan(scores).all():
+        return Verdict(scores, None, f"the {name} is defined for no k of the range")
+    k = ks[int(np.nanargmax(scores))]
+    if k == ks[-1]:
+        return Verdict(scores, None, f"the range looks too short: the {name} is highest at its end, k={k}")
+    return Verdict(scores, k, f"the {name} is highest at k={k}")
+
+
+def calinski_harabasz(ks: list[int], inertias: Doubles, total: float, n: int) -> Verdict:
+    counts = np.array(ks)
+    with np.errstate(all="ignore"):
+        scores = (total - inertias) / (counts - 1) / (inertias / (n - counts))
+    return highest(ks, np.where((counts > 1) & (counts < n), scores, np.nan), "Calinski-Harabasz index")
+
+
+def gap(ks: list[int], mean_errors: Doubles, noise: Noise) -> Verdict:
+    """The gap statistic (Tibshirani, Walther and Hastie, 2001).
+
+    The choice is the first k within one standard error of the highest gap. The paper's rule, the first k within one
+    of the next, stops at the first pause in the curve, which with many clusters comes early.
+    """
+    references = np.log([noise.inertias("box", draw, ks) for draw in range(GAP_DRAWS)])
+    scores = references.mean(axis=0) - np.log(np.maximum(mean_errors, 1e-30 * mean_errors[0]))
+    top = scores.argmax()
+    k = ks[int(np.argmax(scores >= scores[top] - references[:, top].std(ddof=1) * np.sqrt(1 + 1 / GAP_DRAWS)))]
+    if k == ks[-1]:
+        return Verdict(scores, None, f"the range looks too short: the gap is highest at its end, k={k}")
+    return Verdict(scores, k, f"k={k} is the first within one standard error of the highest gap")
