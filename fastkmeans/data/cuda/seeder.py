@@ -1,0 +1,114 @@
+"""The rows' side of k-means++: their distances to the seeds so far, and the race between trial seeds."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+
+from fastkmeans.data.cuda import seeding as kernels
+from fastkmeans.data.cuda.card import on_card
+from fastkmeans.data.cuda.codes import code_width
+from fastkmeans.data.cuda.exact import UNFUSED
+from fastkmeans.data.cuda.labeler import CodedCenters
+from fastkmeans.data.cuda.lists import Listing, runs
+from fastkmeans.data.cuda.source import Block, Source
+from fastkmeans.data.cuda.tables import own_distances
+from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.kernels.seeding import BLOCK
+
+MARKS = kernels.MARKS.value
+MARKED_ROWS, MEASURED_ROWS = 128, 32  # to a tile
+CLOSE = 2.0**-40  # gains within this share of each other may be parted by rounding alone
+
+
+class CudaSeeder:
+    """Before the first seed every row is at distance 1, so that a draw goes by weight alone."""
+
+    def __init__(self, source: Source, weights: torch.Tensor | None) -> None:
+        self._source, self.card, n = source, source.card, source.n
+        full = self.card.full
+        self._potential = kernels.Potential(
+            full(n, 1, torch.float64), full(n, 0, torch.int32), full(n, 1, torch.int32), weights
+        )
+        self._trials, self._scale = CodedCenters(source, MARKS), source.frame.values[-1:].clone()
+        self._sums, self._n_seeds = self.card.empty(runs(n), torch.float64), 0
+        self._add_up()
+
+    @property
+    def labels(self) -> Any:
+        return self._source.deliver(self._potential.labels)
+
+    def _add_up(self) -> None:
+        kernels.sum_runs[runs(self._source.n)](self._potential, self._source.n, self._sums)
+        self._total = self._sums.sum()
+
+    @on_card
+    def draw(self, fractions: Doubles) -> Longs:
+        out, goals = self.card.empty(len(fractions), torch.int64), self.card.upload(fractions)
+        kernels.draw[(len(fractions),)](self._potential, self._source.n, self._sums, self._total, goals, out)
+        drawn, weights = out.cpu().numpy(), self._potential.weights
+        if drawn[0] < 0:  # every row sits on a seed
+            drawn[:] = 0 if weights is None else weights.sign().argmax().item()
+        return drawn
+
+    @on_card
+    def adopt_best(self, trials: Doubles) -> int:
+        source, points = self._source, self.card.upload(trials)
+        best = self._race(trials, points) if self._n_seeds else 0
+        batch, t = divmod(best, MARKS)
+        stale = self._n_seeds > 0 and len(trials) > MARKS  # the marks are those of the last batch
+        if stale:
+            self._aim(points[batch * MARKS :][:MARKS])
+        for block in source.blocks():
+            potential = self._mark(block) if stale else self._part(block)
+            args = (block.rows, self._list(block, potential, 1 << t), points, best, self._n_seeds, potential)
+            kernels.adopt[source.resident_grid(block.n, MEASURED_ROWS)](*args, source.d, MEASURED_ROWS, **UNFUSED)
+        self._add_up()
+        if self._n_seeds == 0 and not self._total.item() < np.inf:
+            raise source.not_finite()
+        self._n_seeds += 1
+        return best
+
+    def _race(self, trials: Doubles, points: torch.Tensor) -> int:
+        source = self._source
+        sums = self.card.full((triton.cdiv(len(trials), MARKS), MARKS), 0, torch.int64)
+        for batch in range(len(sums)):
+            self._aim(points[batch * MARKS : (batch + 1) * MARKS])
+            for block in source.blocks():
+                potential = self._mark(block)
+                args = (block.rows, self._list(block, potential, -1), self._trials.exact, potential, self._total)
+                kernels.add_gains[source.resident_grid(block.n, MEASURED_ROWS)](
+                    *args, sums[batch], source.d, MEASURED_ROWS, **UNFUSED
+                )
+        gains = sums.cpu().numpy().ravel()[: len(trials)]
+        close = np.flatnonzero(gains >= gains.max() * (1 - CLOSE) - source.n)
+        if (trials[close] == trials[close[0]]).all():
+            return int(close[0])
+        return int(close[np.argmax([self._ordered_gain(points[t : t + 1].clone()) for t in close])])
+
+    def _ordered_gain(self, trial: torch.Tensor) -> float:
+        """Summed in the CPU's order. Two rows that would take only each other tie but for that rounding."""
+        distances, labels, _, weights = self._potential
+        terms = distances - own_distances(self._source, trial, torch.zeros_like(labels))
+        terms = terms if weights is None else terms * weights
+        taken = (terms > 0).nonzero()[:, 0]
+        blocks = triton.cdiv(self._source.n, BLOCK)
+        return float(np.bincount(taken.cpu().numpy() // BLOCK, terms[taken].cpu().numpy(), blocks).sum())
+
+    def _aim(self, points: torch.Tensor) -> None:
+        self._trials.update(points, points)
+
+    def _part(self, block: Block) -> kernels.Potential:
+        return kernels.Potential(*map(block.part, self._potential))
+
+    def _mark(self, block: Block) -> kernels.Potential:
+        trials, potential, width = self._trials, self._part(block), code_width(self._source.d)
+        args = (block.codes, block.n, trials.codes, len(trials.exact), trials.peaks, self._scale, potential)
+        kernels.mark[(triton.cdiv(block.n, MARKED_ROWS),)](*args, width, MARKED_ROWS, width if width <= 128 else 64)
+        return potential
+
+    def _list(self, block: Block, potential: kernels.Potential, wanted: int) -> Listing:
+        marked = self._source.new_listing()
+        kernels.list_marked[runs(block.n)](potential.marks, block.n, wanted, marked)
+        return marked
