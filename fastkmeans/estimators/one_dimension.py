@@ -1,0 +1,118 @@
+"""KMeans1D."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from fastkmeans.algorithms.lloyd import conclude
+from fastkmeans.algorithms.one_dimension import distinct_values, optimal_centers
+from fastkmeans.data.base import Data
+from fastkmeans.errors import not_finite
+from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, require_in_memory, to_host
+from fastkmeans.kernels.rows import Array, Doubles
+
+LARGEST = 1e154  # the square of anything larger is beyond float64
+
+
+class KMeans1D(CenterModel):
+    """The optimal k-means clustering of one column, also known as Jenks' natural breaks.
+
+    No other clustering has a lower inertia, beyond rounding, and nothing is random. Every method takes X of shape
+    (n_samples,) as well as (n_samples, 1).
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    n_jobs : int or None, default=None
+        Threads, as in `KMeans`. The search for the cuts uses one.
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, 1)
+        Ascending. With fewer distinct values than clusters, the last is repeated and a warning says so.
+    breaks_ : float64 array of shape (n_clusters - 1,)
+        The midpoints between the centres; a value on one belongs to the lower cluster. Infinite before a repeat.
+    labels_ : int32 array of shape (n_samples,)
+        Always equal to `predict(X)`.
+    inertia_ : float
+        The weighted sum of squared distances from the values to their centres.
+    n_iter_ : int
+        Sweeps over the sorted values.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (1,)
+        Only if X is a data frame whose column is named by a string.
+
+    Notes
+    -----
+    The method is the penalised dynamic programme of Grønlund, Larsen, Mathiasen, Nielsen, Schneider and Song, "Fast
+    exact k-means, k-medians and Bregman divergence clustering in 1D" (2017).
+
+    Examples
+    --------
+    >>> from fastkmeans import KMeans1D
+    >>> model = KMeans1D(3).fit([2, 4, 10, 12, 3, 20, 30, 11, 25])
+    >>> model.cluster_centers_.ravel().tolist(), model.breaks_.tolist()
+    ([3.0, 11.0, 25.0], [7.0, 18.0])
+    """
+
+    def __init__(self, n_clusters: int = 8, *, n_jobs: int | None = None) -> None:
+        self.n_clusters = n_clusters
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the optimal centres.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples,) or (n_samples, 1)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            Finite and not negative. A value of weight 0 gets a label and has no other effect.
+
+        Returns
+        -------
+        self : KMeans1D
+        """
+        with self._fitting():
+            rows = require_in_memory(check_rows(_as_column(X), self), type(self).__name__)
+            if rows.shape[1] != 1:
+                raise ValueError(f"KMeans1D takes one column, but X has {rows.shape[1]}: pick one, or use KMeans.")
+            check_enough_rows(rows.shape[0], self.n_clusters)
+            self._solve(rows, open_data(rows, sample_weight, self._access(reused=False)))
+        return self
+
+    def _solve(self, rows: Array, data: Data) -> None:
+        values, weights = distinct_values(np.asarray(rows)[:, 0], data.weights)
+        if not -LARGEST < values[0] <= values[-1] < LARGEST:
+            raise not_finite(rows)
+        centers, self.n_iter_ = optimal_centers(values, weights, int(self.n_clusters), self.n_jobs)
+        # The centres stay float64 for any data: under a large offset, float32 would round the optimum away.
+        self._publish(conclude(data.start(), centers[:, None], []), centers)
+        self.breaks_ = _midpoints(centers)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.one_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64"]
+        return tags
+
+    def _open(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> tuple[Any, Data, Doubles]:
+        return super()._open(_as_column(X), sample_weight)
+
+
+def _as_column(X: Any) -> Any:
+    X = X.toarray() if hasattr(X, "toarray") and X.shape[1:] in ((), (1,)) else to_host(X)
+    X = X if hasattr(X, "shape") else np.asarray(X)
+    return np.asanyarray(X)[:, None] if len(X.shape) == 1 else X
+
+
+def _midpoints(centers: Doubles) -> Doubles:
+    below, above = centers[:-1], centers[1:]
+    middles = (below + above) / 2
+    # One that was rounded up is nearer to the centre above.
+    np.nextafter(middles, below, out=middles, where=middles - below > above - middles)
+    middles[below == above] = np.inf
+    return middles
