@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.datasets import make_moons
 
 from bench import datasets
 
@@ -30,6 +31,10 @@ CASES = {
         Case("fashion-256", datasets.fashion, 256),
         Case("minilm-100", datasets.minilm, 100),
         Case("minilm-1024", datasets.minilm, 1024),
+        Case("tfidf-100", datasets.tfidf, 100),
+        Case("values-16", lambda: np.random.default_rng(0).normal(size=(1_000_000, 1)), 16),
+        Case("moons-2", lambda: make_moons(20_000, noise=0.05, random_state=0)[0], 2),
+        Case("blobs-256", lambda: synthetic("clustered", 2_000_000, 64, "float32", 0), 256),
     ]
 }
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_dir
@@ -104,6 +105,12 @@ def glosses() -> list[str]:
     paths = [debian_file("wordnet-base", f"/usr/share/wordnet/data.{part}") for part in ("noun", "verb", "adj", "adv")]
     lines = (line for path in paths for line in path.read_text(encoding="utf-8").splitlines())
     return [line.partition("|")[2].strip() for line in lines if not line.startswith(" ")]  # The licence is indented.
+
+
+def tfidf() -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return TfidfVectorizer().fit_transform(glosses())
 
 
 @cached

@@ -89,3 +89,11 @@ CONTESTANTS = {
     "superkmeans-sq8": superkmeans_with("sq8"),
     "superkmeans-rabitq": superkmeans_with("rabitq"),
 }
+LLOYD_CONTESTANTS = tuple(CONTESTANTS)
+# These enter other tracks only.
+CONTESTANTS |= {
+    "in-memory": Contestant(OURS, like_sklearn, threads_parameter="n_jobs"),
+    "ckmeans": Contestant("ckmeans", like_sklearn),
+    "dask-ml": Contestant("dask_ml.cluster", like_sklearn),
+    "sparsekmeans": Contestant("sparsekmeans", like_sklearn, threads_parameter="n_threads", cls="LloydKmeans"),
+}

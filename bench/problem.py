@@ -1,11 +1,16 @@
 """What a contestant is given, what it hands back, and how that is scored."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 BLOCK_VALUES = 2**20  # Scoring widens this many values to float64 at a time.
+
+
+def dense(X: Any) -> np.ndarray:
+    return X.toarray() if hasattr(X, "toarray") else X
 
 
 class Problem(NamedTuple):
@@ -19,7 +24,7 @@ class Problem(NamedTuple):
 
     def sample(self, n: int) -> np.ndarray:
         """At most n evenly spaced rows."""
-        return np.ascontiguousarray(self.X[:: max(1, len(self.X) // n)][:n])
+        return self.X[:: max(1, self.X.shape[0] // n)][:n].copy()
 
 
 class Outcome(NamedTuple):
@@ -37,8 +42,8 @@ class Outcome(NamedTuple):
         labels = self.labels if self.distances is None else self.distances.argmin(axis=1)
         step = max(1, BLOCK_VALUES // self.X.shape[1])
         total = 0.0
-        for first in range(0, len(self.X), step):
-            rows = self.X[first : first + step].astype(np.float64)
+        for first in range(0, self.X.shape[0], step):
+            rows = dense(self.X[first : first + step]).astype(np.float64)
             rows -= centers[
                 pairwise_distances_argmin(rows, centers) if labels is None else labels[first : first + step]
             ]
@@ -46,10 +51,13 @@ class Outcome(NamedTuple):
         return float(total)
 
 
+Call = Callable[[], Outcome]
+
+
 def choose_start(X: np.ndarray, k: int) -> np.ndarray:
     """Draw k rows, distinct ones first: equal centres leave empty clusters, which every library fills its own way."""
-    if not 1 <= k <= len(X):
-        raise ValueError(f"k must be between 1 and the {len(X)} rows; got {k}")
-    rows = X[np.random.default_rng(0).choice(len(X), min(len(X), 20 * k), replace=False)]
+    if not 1 <= k <= X.shape[0]:
+        raise ValueError(f"k must be between 1 and the {X.shape[0]} rows; got {k}")
+    rows = dense(X[np.random.default_rng(0).choice(X.shape[0], min(X.shape[0], 20 * k), replace=False)])
     distinct = list({row.tobytes(): row for row in rows}.values())
     return np.array([*distinct, *rows][:k], np.float64 if X.dtype == np.float64 else np.float32)

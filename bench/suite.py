@@ -1,12 +1,14 @@
 """The pytest-benchmark suite: one test per case, track and contestant. `python -m bench` runs it with a `Plan`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import pytest
 
@@ -15,6 +17,7 @@ from bench.peers import OURS, SKLEARN
 from bench.problem import choose_start
 from bench.report import race_table
 from bench.results import Race, Result, Results, fastest_peer
+from bench.tracks import TRACKS
 from bench.worker import Job, Worker, WorkerError
 
 MAX_ROUNDS = 3
@@ -31,6 +34,16 @@ class Staged(NamedTuple):
     start: np.ndarray
 
 
+def stage(path: Path, case: Case) -> Staged:
+    try:
+        X = case.load()
+        start = choose_start(X, case.k)
+    except (ImportError, OSError, ValueError) as error:
+        pytest.exit(f"{case.name}: {error}", returncode=1)  # Or each of the case's tests would repeat it.
+    joblib.dump(X, path)
+    return Staged(case.name, f"{X.shape[0]:,} x {X.shape[1]} {X.dtype}, k={case.k}", path, start)
+
+
 @dataclass(eq=False)
 class Plan:
     """The plugin that tells pytest what to run and prints each race as it ends."""
@@ -41,10 +54,14 @@ class Plan:
     earlier: Results  # Stands in for the contestants that don't run.
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        metafunc.parametrize("case", self.cases, ids=[case.name for case in self.cases], indirect=True, scope="module")
-        metafunc.parametrize(
-            "track, contestant", [(track, who) for track in self.lineups for who in self.lineups[track]]
-        )
+        entries = [
+            pytest.param(case, track, who, id=f"{case.name}-{track}-{who}")
+            for case in self.cases
+            for track, lineup in self.lineups.items()
+            for who in lineup
+            if TRACKS[track].runs_on(case.name)
+        ]
+        metafunc.parametrize("case, track, contestant", entries, indirect=["case"])
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str]:
         return "", "", ""  # Progress dots would land inside the tables.
@@ -53,20 +70,14 @@ class Plan:
         if report.failed:
             print(f"\n{report.head_line} failed\n{report.longreprtext}")
 
-    @pytest.fixture(scope="module")
-    def case(self, request: pytest.FixtureRequest) -> Iterator[Staged]:
-        name, k = request.param.name, request.param.k
-        try:
-            X = request.param.load()
-            start = choose_start(X, k)
-        except (ImportError, OSError, ValueError) as error:
-            pytest.exit(f"{name}: {error}", returncode=1)  # Or each of the case's tests would repeat it.
+    @pytest.fixture(scope="session")
+    def staging(self) -> Iterator[Callable[[Case], Staged]]:
         with TemporaryDirectory() as folder:
-            shape = f"{len(X):,} x {X.shape[1]} {X.dtype}, k={k}"
-            staged = Staged(name, shape, Path(folder, "X.npy"), start)
-            np.save(staged.path, X)
-            del X
-            yield staged
+            yield lru_cache(1)(partial(stage, Path(folder, "X.joblib")))
+
+    @pytest.fixture
+    def case(self, request: pytest.FixtureRequest, staging: Callable[[Case], Staged]) -> Staged:
+        return staging(request.param)
 
     @pytest.fixture
     def race(self, case: Staged, track: str, contestant: str) -> Iterator[Race]:

@@ -1,20 +1,26 @@
 """What gets timed. A track's function prepares, off the clock, and returns the call to time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from bench.peers import CONTESTANTS, OURS, SKLEARN, Contestant
-from bench.problem import Outcome, Problem
-
-Call = Callable[[], Outcome]
+from bench import features
+from bench.peers import LLOYD_CONTESTANTS, OURS, SKLEARN, Contestant
+from bench.problem import Call, Outcome, Problem
 
 MAX_DISTANCES = 50_000_000  # Keeps the output of `transform` within 400 MB.
+SPECIAL_CASES = ("tfidf-100", "values-16", "moons-2", "blobs-256")
+FEW_CASES = ("china-256", "flights-8", "flights-64", "fashion-10", "minilm-100")
 SMALL_ROWS, SMALL_K = 200, 8
 
 
 class Track(NamedTuple):
     prepare: Callable[[Contestant, Problem], Call]
     contestants: tuple[str, ...] = (OURS, SKLEARN)
+    cases: tuple[str, ...] = ()  # Empty for all but those of SPECIAL_CASES.
+
+    def runs_on(self, case: str) -> bool:
+        return case in self.cases if self.cases else case not in SPECIAL_CASES
 
 
 def iterations(who: Contestant, problem: Problem) -> Call:
@@ -51,11 +57,23 @@ def transform(who: Contestant, problem: Problem) -> Call:
 
 
 TRACKS = {
-    "iterations": Track(iterations, tuple(CONTESTANTS)),
+    "iterations": Track(iterations, LLOYD_CONTESTANTS),
     "default": Track(default, (OURS, SKLEARN, "intelex", "fastkmeanspp")),
     "predict": Track(predict),
     "transform": Track(transform),
     "seeding": Track(seeding),
     "predict-one": Track(lambda who, problem: predict(who, problem, n_rows=1)),
     "small-fit": Track(small_fit),
+    "fast": Track(features.fast, (OURS, "faiss", "superkmeans-f32")),
+    "faiss-adapter": Track(features.faiss_adapter, (OURS, "faiss"), ("fashion-256", "minilm-1024")),
+    "nearest": Track(features.nearest, (OURS, SKLEARN, "faiss"), ("cities-1000", "flights-64", "minilm-1024")),
+    "cosine": Track(features.cosine, (OURS, "faiss"), ("minilm-100",)),
+    "sparse": Track(features.sparse, (OURS, SKLEARN, "sparsekmeans"), ("tfidf-100",)),
+    "mini-batch": Track(partial(features.variant, "MiniBatchKMeans"), cases=FEW_CASES),
+    "bisecting": Track(partial(features.variant, "BisectingKMeans"), cases=FEW_CASES),
+    "silhouette": Track(features.silhouette, cases=("retina-16", "flights-8", "flights-64", "minilm-100")),
+    "choose-k": Track(features.choose_k, cases=("flights-8",)),
+    "one-dimension": Track(features.one_dimension, (OURS, "ckmeans"), ("values-16",)),
+    "spectral": Track(features.spectral, cases=("moons-2",)),
+    "dask": Track(features.on_dask, (OURS, "dask-ml", "in-memory"), ("blobs-256",)),
 }

@@ -12,12 +12,14 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_info
 
 from bench.peers import CONTESTANTS, OURS
-from bench.problem import Outcome, Problem
-from bench.tracks import TRACKS, Call
+from bench.problem import Call, Outcome, Problem
+from bench.tracks import TRACKS
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # Inherited, they keep peers from their best kernels.
@@ -72,6 +74,8 @@ class Worker:
         other_end.close()
 
     def close(self) -> None:
+        for child in psutil.Process(self.process.pid).children(recursive=True) if self.process.is_alive() else []:
+            child.kill()  # Such as the workers of a Dask cluster.
         self.process.kill()
         self.process.join()
         self.pipe.close()
@@ -137,11 +141,11 @@ def warmed_up(job: Job) -> Call:
     who, prepare = CONTESTANTS[job.contestant], TRACKS[job.track].prepare
     if who.module == "faiss":
         share_blas_kernels()
-    problem = Problem(np.load(job.data), job.start, job.threads)
+    problem = Problem(joblib.load(job.data), job.start, job.threads)
     call = prepare(who, problem)
-    if job.contestant == OURS:
+    if who.module == OURS:
         call()  # Which kernels must be compiled depends on the whole problem.
-    else:
+    elif job.track != "dask":  # A second cluster would compete with the first.
         prepare(who, problem._replace(X=problem.sample(WARM_ROWS), start=problem.start[:WARM_K]))()
     return call
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastkmeans
-from fastkmeans import KMeans, k_means, parallel
+from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, k_means, parallel
 
 X = naive.blobs(300, 3)
 TEXTBOOK = np.array([2, 4, 10, 12, 3, 20, 30, 11, 25]).reshape(-1, 1)
@@ -26,7 +26,7 @@ RANDOM_DRAWS = "Seeds are drawn by row, so a weight and a repeated row draw diff
 
 
 @parametrize_with_checks(
-    [KMeans(n_clusters=2, n_init=2, max_iter=5)],
+    [KMeans(2, n_init=2, max_iter=5), KMeans(3, effort="best"), MiniBatchKMeans(3), BisectingKMeans(3)],
     expected_failed_checks=lambda _: {
         f"check_sample_weight_equivalence_on_{kind}_data": RANDOM_DRAWS for kind in ("dense", "sparse")
     },
@@ -47,7 +47,7 @@ def test_textbook_result():
     assert labels.tolist() == [0, 0, 0, 0, 0, 1, 1, 0, 1]
 
 
-@pytest.mark.parametrize("name", ["KMeans", "k_means", "kmeans_plusplus"])
+@pytest.mark.parametrize("name", ["KMeans", "MiniBatchKMeans", "BisectingKMeans", "k_means", "kmeans_plusplus"])
 def test_signatures_begin_with_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters.values() for module in (fastkmeans, cluster))
     assert [(p.name, p.default, p.kind) for p in ours][: len(theirs)] == [(p.name, p.default, p.kind) for p in theirs]
@@ -175,3 +175,23 @@ def test_thread_limits_are_honoured(monkeypatch, variable):
     assert [parallel.count_threads(n_jobs) for n_jobs in (None, -1, -2, -99, 3)] == [8, 8, 7, 1, 3]
     monkeypatch.setenv(variable, "2")
     assert [parallel.count_threads(n_jobs) for n_jobs in (None, 3)] == [2, 3]
+
+
+def test_saved_centres_are_all_that_a_model_needs(tmp_path):
+    model = KMeans(4, random_state=0).fit(X.astype(np.float32))
+    np.save(tmp_path / "centers.npy", model.cluster_centers_)
+    restored = KMeans.from_centers(np.load(tmp_path / "centers.npy"))
+    np.testing.assert_array_equal(restored.predict(X), model.predict(X))
+    assert restored.transform(X.astype(np.float32)).dtype == np.float32
+    with pytest.raises(ValueError, match="n=5"):
+        restored.nearest(X, 5)
+
+
+def test_the_history_is_the_textbooks():
+    history = KMeans(2, init=[[4], [11]]).fit(TEXTBOOK).inertia_history_
+    np.testing.assert_allclose(history, [645, 333, 267.855, 150, 150])
+
+
+def test_progress_counts_seeds_and_iterations(capsys):
+    steps = 4 + KMeans(4, random_state=0, progress=True).fit(X).n_iter_
+    assert f"{steps}/{steps}" in capsys.readouterr().err

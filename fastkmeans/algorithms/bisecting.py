@@ -19,8 +19,9 @@ class Leaf(NamedTuple):
 def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_size: bool) -> Doubles:
     """The k leaves' centres from left to right. `split` makes two clusters of the rows with these numbers."""
     everything = np.arange(data.shape[0])
-    whole = data.start().assign(data.take(everything[:1]))
-    leaves = [Leaf(np.array(whole.means[0]), everything, 0 if whole.scatters[0] > 0 else -1)]
+    if k == 1 or (data.weights is not None and np.count_nonzero(data.weights) == 1):
+        return np.repeat(data.start().assign(data.take(everything[:1])).means, k, axis=0)
+    leaves = [Leaf(np.empty(0), everything, 0)]
     while len(leaves) < k:
         at = max(range(len(leaves)), key=lambda position: leaves[position].score)
         rows = leaves[at].rows
@@ -28,7 +29,7 @@ def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_s
             leaves.append(leaves[at])
             continue
         halves = split(data if rows is everything else data.subset(rows), rows)
-        sides = [rows[halves.labels == side] for side in (0, 1)]
+        sides = [rows.compress(halves.labels == side) for side in (0, 1)]
         scores = np.where(
             halves.totals.scatters > 0, [len(side) for side in sides] if by_size else halves.totals.errors, -1
         )

@@ -17,7 +17,6 @@ class Settings(NamedTuple):
     dtype: np.dtype[Any]  # of the published centres
     verbose: bool = False
     full_stop: str = "."  # scikit-learn ends the line of an iteration with one for "lloyd" but not for "elkan"
-    max_variance: float = np.inf  # caps the variance that `tol` refers to
     stall: float = 0.0  # if positive, also stop when an iteration lowers the inertia by less than this share
     tick: Callable[[], object] | None = None  # called after every iteration
 
@@ -37,7 +36,7 @@ def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
         totals = run.assign(centers)
         history.append(totals.inertia)
         if iteration == 0 and settings.tol:
-            tolerance = settings.tol * min(data.variance(totals), settings.max_variance)
+            tolerance = settings.tol * data.variance(totals)
         full = np.count_nonzero(totals.weights) == len(totals.weights)
         refilled = None if full else run.refill(centers, np.flatnonzero(totals.weights == 0))
         centers, shift = (refilled or totals).means, float((refilled or totals).shifts.sum())

@@ -1,13 +1,13 @@
 """Mini-batch k-means (Sculley, 2010): each centre is the running mean of the rows that batches have given it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkmeans.algorithms.lloyd import Settings, lloyd
+from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
 from fastkmeans.algorithms.reshape import merge_cheapest
-from fastkmeans.algorithms.seeding import greedy_plusplus
+from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
 from fastkmeans.data.base import Data
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.totals import Totals
@@ -104,3 +104,13 @@ def descend(data: Data, means: Means, schedule: Schedule, random: np.random.Gene
                 print(f"Converged ({cause}) at {progress}")
             break
     return step, smoothed
+
+
+def finish(data: Data, centers: Doubles, dtype: np.dtype[Any]) -> Solution:
+    """One Lloyd iteration over all rows, and more while that leaves a cluster empty that could be filled."""
+    solution = lloyd(data, Seeds(centers), Settings(1, 0.0, dtype))
+    while not solution.totals.weights.all():
+        previous, solution = solution, lloyd(data, Seeds(solution.centers), Settings(1, 0.0, dtype))
+        if solution.totals.inertia >= previous.totals.inertia:
+            break
+    return solution

@@ -6,19 +6,26 @@ from functools import partial
 import numpy as np
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
+from fastkmeans.algorithms.refine import Depth, refine
 from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus, sample_rows
 from fastkmeans.data.base import Data
+from fastkmeans.engine.swaps import trial_cost
 from fastkmeans.kernels.rows import Doubles
 
-ROWS_PER_CENTER, MIN_ROWS = 320, 4096  # faiss trains on 256
-SEEDING_ROWS_PER_CENTER = 32
+ROWS_PER_CENTER, MIN_ROWS = 384, 4096  # faiss trains on 256
+SEEDING_ROWS_PER_CENTER = 16
 MAX_FLAT = 48  # centres that are seeded in one go
-STALL = 1e-3  # of the inertia: an iteration that gains less is the last
+SWAP_COST = 1e7  # in cycles: where swaps are this cheap, they take a few clusters out of a poor optimum
+STALL = 2e-4  # of the inertia: an iteration that gains less is the last
+
+
+def training_rows(k: int) -> int:
+    return max(MIN_ROWS, ROWS_PER_CENTER * k)
 
 
 def sketch(data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator) -> Solution:
     """Train on a sample, from `start` or else coarse to fine, then label every row."""
-    size = max(MIN_ROWS, ROWS_PER_CENTER * k)
+    size = training_rows(k)
     settings = settings._replace(stall=STALL if settings.tol else 0.0)
     if size >= data.shape[0] and not data.streamed:
         return _train(data, k, start, settings, random)
@@ -30,7 +37,10 @@ def sketch(data: Data, k: int, start: Doubles | None, settings: Settings, random
 def _train(data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator) -> Solution:
     if start is None:
         rows = sample_rows(data, max(MIN_ROWS // 2, SEEDING_ROWS_PER_CENTER * k), random)
-        start = _coarse_to_fine(data.subset(rows), k, Settings(3, 0.0, settings.dtype), random)
+        few, brief = data.subset(rows), Settings(2, 0.0, settings.dtype)
+        start = _coarse_to_fine(few, k, brief, random)
+        if k > 1 and 4 * k * trial_cost(*few.shape, k) < SWAP_COST:
+            start = refine(few, lloyd(few, Seeds(start), brief), brief, random, Depth(0, SWAP_COST / 4, 0)).centers
     return lloyd(data, Seeds(start), settings)
 
 

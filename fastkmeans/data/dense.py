@@ -36,7 +36,7 @@ class DenseRun:
             self._sums = Sums(source, self._weights, labels, centers)
             blocks = source.blocks() if self._given else label_once(source, centers, labels, reused=self._reused)
         else:
-            self._follower = self._follower or Follower(source, centers, labels)
+            self._follower = self._follower or Follower(source, centers, labels, reused=self._reused)
             blocks = self._follower.follow(centers, self._sums.radii, self._sums.is_behind)
         for rows in blocks:
             self._sums.follow(rows)
@@ -71,7 +71,7 @@ class Dense(Data):
         return Dense(
             rows,
             None if weights is None else weights[indices],
-            self._access,
+            self._access._replace(reused=True),
             None if factors is None else factors[indices],
         )
 
@@ -83,7 +83,7 @@ class Dense(Data):
         screens: list[Screen] = []
 
         def assign(indices: Longs, centers: Doubles) -> Totals:
-            batch.X[...] = source.gather(indices)
+            np.take(source.X, indices, axis=0, out=batch.X, mode="clip")
             if not screens:
                 plan = planner.plan(batch, centers, passes=1, labelled=False, prepared=True)
                 screens.append(make_screen(batch, centers, plan, reused=False, bounded=False))
@@ -94,7 +94,7 @@ class Dense(Data):
             sums.follow(rows)
             return sums.totals(centers)
 
-        return assign if source.factors is None else super().batch_assigner(size)
+        return assign if source.in_place and source.factors is None else super().batch_assigner(size)
 
     def swap_search(self, labels: Ints, totals: Totals) -> SwapSearch | None:
         return (

@@ -93,10 +93,10 @@ class Follower:
     It starts on the second pass: first centres are often single rows, whose bounds would not outlive one step.
     """
 
-    def __init__(self, source: Source, centers: Doubles, labels: Ints) -> None:
+    def __init__(self, source: Source, centers: Doubles, labels: Ints, *, reused: bool) -> None:
         self._source, self._labels = source, labels
-        plan = planner.plan(source, centers, passes=EXPECTED_PASSES, labelled=True)
-        self._screen = make_screen(source, centers, plan, reused=True, bounded=True)
+        plan = planner.plan(source, centers, passes=EXPECTED_PASSES if reused else 1, labelled=True)
+        self._screen = make_screen(source, centers, plan, reused=reused, bounded=True)
 
     def follow(self, centers: Doubles, radii: Doubles, wanted: Callable[[slice], bool]) -> Iterator[Rows]:
         """Yield, with their labels made right, the blocks that may have changed and those that are `wanted`."""

@@ -74,9 +74,9 @@ class Source:
         self.budget = self.budget if memory is None else memory
         self.codes: Codes | None = None  # X in int8, once a screen has asked for it
         self._whole: Rows | None = None
-        self._in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
-        self.dtype = X.dtype if self._in_place else _narrowest_native(X)
-        size = 0 if self._in_place else self.n * self.d * self.dtype.itemsize
+        self.in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
+        self.dtype = X.dtype if self.in_place else _narrowest_native(X)
+        size = 0 if self.in_place else self.n * self.d * self.dtype.itemsize
         if not self.streamed and (size <= BLOCK_BYTES or (reused and size <= min(self.nbytes, self.budget))):
             self._whole = self._read(slice(0, self.n))
             self.budget -= size
@@ -86,7 +86,7 @@ class Source:
         return self._whole is not None
 
     def _read(self, rows: slice) -> Rows:
-        values = self.X[rows] if self._in_place else np.require(self.X[rows], self.dtype, ("C", "A"))
+        values = self.X[rows] if self.in_place else np.require(self.X[rows], self.dtype, ("C", "A"))
         return as_rows(values, rows.start, self.factors)
 
     def _slices(self) -> Iterator[slice]:
@@ -106,7 +106,7 @@ class Source:
     def gather(self, indices: Longs) -> Array:
         """A copy of these rows, in X's dtype."""
         if isinstance(self.X, np.ndarray):
-            return np.asarray(self.X.take(indices, axis=0) if self._in_place else self.X[indices])
+            return np.asarray(self.X.take(indices, axis=0) if self.in_place else self.X[indices])
         out = np.empty((len(indices), self.d), self.X.dtype)
         for rows in self._slices():
             if len(inside := np.flatnonzero((indices >= rows.start) & (indices < rows.stop))):

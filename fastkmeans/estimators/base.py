@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -156,9 +156,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             )
         return 1 if given else int(self.n_init)
 
-    def _seed(self, rows: Any, data: Data, k: int, random: Random, tick: Callable[[], object] | None = None) -> Seeds:
+    def _seed(self, rows: Any, data: Data, k: int, random: Random, **options: Any) -> Seeds:
         if isinstance(self.init, str):
-            return choose_seeds(data, k, random, self.init, tick=tick)
+            return choose_seeds(data, k, random, self.init, **options)
         centers = self.init if is_array_like(self.init) else self.init(rows, k, random_state=random)
         return Seeds(check_centers(centers, k, data.shape[1]))
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastkmeans.algorithms.bisecting import bisect
 from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
-from fastkmeans.algorithms.seeding import Random
+from fastkmeans.algorithms.seeding import Random, Seeds
 from fastkmeans.data.base import Data
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, require_in_memory, result_dtype
@@ -29,7 +29,7 @@ class BisectingKMeans(CenterModel):
     n_init : int, default=1
     max_iter : int, default=300
     tol : float, default=1e-4
-        These four are for each split. `tol` is absolute, but relative to a variance that is below 1.
+        These four are for each split. `tol` is a share of the split cluster's variance, summed over the columns.
     bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default="biggest_inertia"
         Which cluster to split next.
 
@@ -79,14 +79,12 @@ class BisectingKMeans(CenterModel):
             rows = require_in_memory(check_rows(X, self), "BisectingKMeans")
             check_enough_rows(rows.shape[0], self.n_clusters)
             data, random = open_data(rows, sample_weight, self._access(reused=True)), make_random(self.random_state)
-            settings = Settings(self.max_iter, self.tol, np.dtype(np.float64), bool(self.verbose), max_variance=1.0)
+            settings = Settings(self.max_iter, self.tol * rows.shape[1], np.dtype(np.float64), bool(self.verbose))
 
             def split(part: Data, indices: Longs) -> Solution:
                 best = None
                 for _ in range(self.n_init):
-                    halves = lloyd(
-                        part, self._seed(rows[indices] if callable(self.init) else None, part, 2, random), settings
-                    )
+                    halves = lloyd(part, self._two_seeds(rows, indices, part, random), settings)
                     if best is None or halves.totals.inertia < best.totals.inertia * (1 - 1e-6):
                         best = halves
                 assert best is not None
@@ -97,3 +95,9 @@ class BisectingKMeans(CenterModel):
             centers = bisect(data, int(self.n_clusters), split, by_size=self.bisecting_strategy == "largest_cluster")
             self._publish(conclude(data.start(), centers.astype(result_dtype(rows)), []), rows)
         return self
+
+    def _two_seeds(self, rows: Any, indices: Longs, part: Data, random: Random) -> Seeds:
+        if self.init == "random" and part.weights is None:  # a draw by weight takes as long as several iterations
+            first, second = (random.random(2) * (len(indices), len(indices) - 1)).astype(np.int64)
+            return Seeds(part.take(np.array([first, second + (second >= first)])))
+        return self._seed(rows[indices] if callable(self.init) else None, part, 2, random)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import Random, choose_seeds, spawn
-from fastkmeans.algorithms.sketch import sketch
+from fastkmeans.algorithms.sketch import sketch, training_rows
 from fastkmeans.data.base import Access, Data
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import (
@@ -50,7 +50,7 @@ class KMeans(CenterModel):
         Threads. None and -1 mean every core that the process may use, -2 all but one. Results do not depend on it.
     effort : {"fast", "standard", "best"}, default="standard"
         "standard" is scikit-learn's run. "best" goes on from it to a lower inertia by moving centres and single rows.
-        "fast" trains on a sample of 320 rows a centre, coarse to fine, and then labels every row exactly.
+        "fast" trains on a sample of 384 rows a centre, coarse to fine, and then labels every row exactly.
     metric : {"euclidean", "cosine"}, default="euclidean"
         "cosine" is spherical k-means: centres have unit length, and distances are 1 - cosine, not squared in
         `inertia_`. A row of zeros gets label 0 and distance 1, and has no weight.
@@ -165,7 +165,8 @@ class KMeans(CenterModel):
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
-            data = open_data(rows, sample_weight, self._access(reused=True))
+            reused = self.effort != "fast" or rows.shape[0] <= training_rows(k)
+            data = open_data(rows, sample_weight, self._access(reused=reused))
             steps = n_starts * (self.max_iter + k * isinstance(self.init, str))
             with progress_bar(self.progress, "KMeans", steps) as tick:
                 full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
@@ -187,7 +188,7 @@ class KMeans(CenterModel):
         k = int(self.n_clusters)
         if self.effort == "fast" and isinstance(self.init, str) and self.init == "k-means++":
             return sketch(data, k, None, settings, spawn(random))
-        seeds = self._seed(rows, data, k, random, settings.tick)
+        seeds = self._seed(rows, data, k, random, tick=settings.tick)
         if self.verbose:
             print("Initialization complete")
         return (

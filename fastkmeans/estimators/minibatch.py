@@ -7,9 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastkmeans.algorithms.lloyd import Settings, lloyd
-from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, SURPRISE, Means, Schedule, descend
-from fastkmeans.algorithms.seeding import Random, Seeds, sample_rows, spawn
+from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, SURPRISE, Means, Schedule, descend, finish
+from fastkmeans.algorithms.seeding import Random, sample_rows, spawn
 from fastkmeans.data.base import Data
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import (
@@ -23,6 +22,8 @@ from fastkmeans.estimators.inputs import (
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, NON_NEGATIVE, NONE, RULES, integer, make_random
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.totals import Totals
+
+SEED_TRIALS = 16  # for each seed; on a small sample they cost little more than 2 + log(k), and give better seeds
 
 
 class MiniBatchKMeans(CenterModel):
@@ -127,7 +128,7 @@ class MiniBatchKMeans(CenterModel):
             self.n_steps_, self.mean_error_ = descend(data, means, schedule, random)
             self.n_iter_, self.cluster_weights_ = math.ceil(self.n_steps_ * size / n), means.weights
             if self.compute_labels:
-                self._publish(lloyd(data, Seeds(means.centers), Settings(1, 0.0, result_dtype(rows))), rows)
+                self._publish(finish(data, means.centers, result_dtype(rows)), rows)
             else:
                 self.__dict__.pop("labels_", None)
                 self.cluster_centers_ = like_rows(means.centers, rows)
@@ -209,7 +210,9 @@ class MiniBatchKMeans(CenterModel):
                 np.random.RandomState(random.bit_generator) if callable(self.init) else random,
             )
             check = check or sample
-            centers = self._seed(rows[indices] if callable(self.init) else None, sample, k, state).centers
+            centers = self._seed(
+                rows[indices] if callable(self.init) else None, sample, k, state, n_trials=SEED_TRIALS
+            ).centers
             inertia = check.start().assign(centers).inertia if n_starts > 1 or self.verbose else 0.0
             if self.verbose:
                 print(f"Init {start + 1}/{n_starts} with method {self.init}")

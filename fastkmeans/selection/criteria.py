@@ -9,9 +9,8 @@ from fastkmeans.selection.noise import Noise
 
 # Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
 SLOPE_FLOOR = 0.05
-MIN_SHARPNESS = (
-    1.3  # on labelled sets the weakest true elbow scored 1.7, and other values of k at most 1.25 times noise
-)
+MIN_SHARPNESS = 1.45  # the weakest true elbow of 11 labelled sets scored 1.68, and the worst of 150 sets of noise 1.42
+OVER_NOISE = 1.3
 STEEP = 1.5  # times the slope of noise
 NOISE_DRAWS = 3  # of each kind
 GAP_DRAWS = 5
@@ -47,8 +46,8 @@ def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
             break
         # Noise has elbows too, such as a square's at 4, and the fewer its rows the more they vary.
         chance = np.log(_sharpness(_noise_slopes(noise, ks[at - 1 : at + 2])))
-        allowance = 2 * chance.std(axis=1, ddof=1).mean() + 1.5 * np.sqrt(ks[at] / noise.n)
-        if np.log(scores[at] / MIN_SHARPNESS) > max(chance.mean(axis=1).max(), 0) + allowance / 2:
+        allowance = chance.std(axis=1, ddof=1).mean() + 0.75 * np.sqrt(ks[at] / noise.n)
+        if np.log(scores[at] / OVER_NOISE) > max(chance.mean(axis=1).max(), 0) + allowance:
             best = at
             break
     last = slopes[-1] + SLOPE_FLOOR

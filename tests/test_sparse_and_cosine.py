@@ -1,0 +1,105 @@
+import tracemalloc
+
+import naive
+import numpy as np
+import pytest
+from scipy import sparse
+
+from fastkmeans import KMeans, kmeans_plusplus
+
+
+def thinned(n=1500, d=40, dtype=np.float64):
+    return naive.blobs(n, d, dtype=dtype) * (np.random.default_rng(1).random((n, d)) < 0.3)
+
+
+def wide_indices(X):
+    X = sparse.csr_array(X)
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    return X
+
+
+def split_entries(X):
+    """Every value as two halves, in unsorted columns."""
+    X = sparse.csr_array(X[:, ::-1])
+    return sparse.csr_array((np.repeat(X.data / 2, 2), np.repeat(X.shape[1] - 1 - X.indices, 2), 2 * X.indptr), X.shape)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, wide_indices, split_entries])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("metric", "weighted"), [("euclidean", False), ("euclidean", True), ("cosine", True)])
+def test_sparse_equals_dense(form, dtype, metric, weighted):
+    X = thinned(dtype=dtype)
+    weights = np.arange(len(X)) % 3 if weighted else None
+    dense, other = (KMeans(11, metric=metric, random_state=0).fit(rows, sample_weight=weights) for rows in (X, form(X)))
+    assert (other.n_iter_, other.cluster_centers_.dtype) == (dense.n_iter_, dtype)
+    assert other.inertia_ == pytest.approx(dense.inertia_)
+    np.testing.assert_array_equal(other.labels_, dense.labels_)
+    np.testing.assert_array_equal(other.predict(form(X)), dense.labels_)
+    np.testing.assert_allclose(other.transform(form(X)), dense.transform(X), rtol=1e-5)
+    np.testing.assert_array_equal(other.nearest(form(X), 3)[1], dense.nearest(X, 3)[1])
+
+
+def test_sparse_rows_under_an_offset_and_on_any_threads(always_threaded):
+    X = thinned(3000, 3000)[:, :2500]
+    X[:, 0] += 1e9
+    one, two = (KMeans(9, random_state=0, n_jobs=jobs, max_iter=4).fit(sparse.csr_array(X)) for jobs in (1, 2))
+    np.testing.assert_array_equal(one.cluster_centers_, two.cluster_centers_)
+    naive.assert_exact(one.labels_, X, one.cluster_centers_)
+    assert one.inertia_ == pytest.approx(naive.inertia(X, one.cluster_centers_), rel=1e-12)
+
+
+def test_sparse_duplicates_and_empty_clusters():
+    with pytest.warns(UserWarning, match="distinct clusters"):
+        assert KMeans(5).fit(sparse.csr_array(np.repeat([[0.1, 0], [0, 0.7], [0.3, 3.3]], 20, axis=0))).inertia_ == 0
+    assert KMeans(3, init=[[4], [6], [1]]).fit(sparse.csr_array([[2], [2], [2], [0], [3], [3]])).inertia_ == 0
+
+
+def test_more_than_2_to_the_31_cells_are_never_densified():
+    X = sparse.random_array((60_000, 60_000), density=5e-5, rng=0, format="csr")
+    kmeans_plusplus(X, 2)  # compiles
+    tracemalloc.start()
+    model = KMeans(8, random_state=0, max_iter=3).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    naive.assert_exact(model.labels_[-50:], X[-50:].toarray(), model.cluster_centers_)
+
+
+def test_bad_sparse_input():
+    X = sparse.csr_array(thinned())
+    X.data[-1] = np.nan
+    with pytest.raises(ValueError, match="NaN, first at row 1499"):
+        KMeans().fit(X)
+    X.indices[5] = 10**6
+    with pytest.raises(ValueError, match="indices"):
+        KMeans().fit(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_cosine_is_lloyd_on_the_sphere(screen, dtype):
+    X = naive.blobs(2000, 7, dtype=dtype) * 10 ** np.random.default_rng(0).uniform(-15, 15, (2000, 1)).astype(dtype)
+    unit = X / np.linalg.norm(X.astype(np.float64), axis=1, keepdims=True)
+    centers = unit[:12]
+    for _ in range(5):
+        sums = np.array([unit[(unit @ centers.T).argmax(axis=1) == c].sum(axis=0) for c in range(12)])
+        centers = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    model = KMeans(12, metric="cosine", init=X[:12], max_iter=5, tol=0).fit(X)
+    np.testing.assert_allclose(model.cluster_centers_, centers, atol=1e-7)
+    np.testing.assert_array_equal(model.labels_, (unit @ centers.T).argmax(axis=1))
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    np.testing.assert_allclose(model.transform(X), 1 - unit @ centers.T, atol=1e-6)
+    assert model.inertia_ == pytest.approx((1 - unit @ centers.T).min(axis=1).sum()) == -model.score(X)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_rows_of_zeros_have_no_effect_on_cosine(form):
+    X = naive.blobs(300, 4)
+    padded = form(np.vstack([X, np.zeros((50, 4))]))
+    without, model = (KMeans(5, metric="cosine", random_state=0).fit(rows) for rows in (X, padded))
+    np.testing.assert_allclose(model.cluster_centers_, without.cluster_centers_)
+    assert model.inertia_ == pytest.approx(without.inertia_)
+    assert not model.labels_[300:].any()
+    assert not model.predict(padded)[300:].any()
+    assert np.all(model.transform(padded)[300:] == 1)
+    with pytest.raises(ValueError, match="direction"):
+        KMeans(2, metric="cosine").fit(padded[300:])
