@@ -4,6 +4,8 @@ from fastkmeans import faiss
 from fastkmeans.estimators.bisecting import BisectingKMeans
 from fastkmeans.estimators.kmeans import KMeans, k_means, kmeans_plusplus
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
+from fastkmeans.estimators.one_dimension import KMeans1D
+from fastkmeans.estimators.spectral import SpectralKMeans
 from fastkmeans.metrics import silhouette_samples, silhouette_score
 from fastkmeans.selection.choice import Choice, choose_k
 from fastkmeans.warmup import warm_up
@@ -13,7 +15,9 @@ __all__ = [
     "BisectingKMeans",
     "Choice",
     "KMeans",
+    "KMeans1D",
     "MiniBatchKMeans",
+    "SpectralKMeans",
     "choose_k",
     "faiss",
     "k_means",

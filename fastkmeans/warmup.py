@@ -4,43 +4,66 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
-from fastkmeans.algorithms.seeding import greedy_plusplus
-from fastkmeans.data.base import Access
-from fastkmeans.data.dense import Dense
 from fastkmeans.engine import planner
 from fastkmeans.engine.assigner import make_screen
+from fastkmeans.engine.coding import Coder
+from fastkmeans.engine.nearest import rank_centers
 from fastkmeans.engine.seeder import MIN_INT8_COLUMNS
 from fastkmeans.engine.source import NATIVE, Source
+from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.one_dimension import KMeans1D
+from fastkmeans.kernels.rows import Array
+from fastkmeans.metrics import silhouette_score
+
+ROWS = 5000  # enough for seeding to use its screens
 
 
-def warm_up(dtypes: Iterable[DTypeLike] = NATIVE) -> None:
+def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euclidean", "cosine")) -> None:
     """Fill the on-disk cache of kernels, so that no later process on this kind of CPU has to compile.
 
     Parameters
     ----------
     dtypes : iterable of dtypes, default=(float64, float32, float16, uint8)
         Data of any other dtype runs on the kernels of one of these.
+    metrics : iterable of str, default=("euclidean", "cosine")
+        Each has its own kernels.
     """
+    random, metrics = np.random.default_rng(0), list(metrics)
     for dtype in dtypes:
-        for d in (2, MIN_INT8_COLUMNS):
-            _exercise(np.random.default_rng(0).integers(200, size=(5000, d)).astype(dtype))
+        narrow, wide = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
+        for metric in metrics:
+            _use_estimator(narrow, metric)
+            _use_estimator(wide, metric)
+            _use_screens(Source(wide, 1, reused=True, factors=np.ones(ROWS) if metric == "cosine" else None))
+        silhouette_score(narrow[:50], np.arange(50) % 2)
+        KMeans1D(3).fit(narrow[:, 0])
+        if narrow.dtype in NATIVE[:2]:
+            for index_dtype in (np.int32, np.int64):
+                matrix = sparse.csr_array(narrow)
+                matrix.indices, matrix.indptr = matrix.indices.astype(index_dtype), matrix.indptr.astype(index_dtype)
+                _use_estimator(matrix, "euclidean")
 
 
-def _exercise(X: np.ndarray) -> None:
-    data = Dense(X, None, Access(n_jobs=1))
-    centers = greedy_plusplus(data, 3, np.random.default_rng(0)).centers
-    centers[2] = 1e9  # an empty cluster, and then an anchor far from its rows
-    run = data.start()
-    run.assign(centers)
-    run.refill(centers, np.array([2]))
-    for dtype in {np.dtype(np.float64), X.dtype if X.dtype == np.float32 else np.dtype(np.float64)}:
-        data.distances(centers, dtype)
-    data.nearest(centers, 2)
-    source = Source(X, 1, reused=True)
-    kinds: list[planner.Kind] = ["direct", "narrow", "wide"]
-    for kind in [*kinds, "wide int8"] if planner.int8_usable(source.d) else kinds:
+def _use_estimator(X: Array, metric: str) -> None:
+    model = KMeans(3, max_iter=2, random_state=0, metric=metric, effort="best").fit(X)
+    model.transform(X)
+    model.nearest(X, 2)
+    # Equal centres leave a cluster empty, and far ones make its sums be rebuilt.
+    far = np.full((3, X.shape[1]), 1e9)
+    KMeans(3, max_iter=9, metric=metric, init=far).fit(X)
+    KMeans.from_centers(far, metric=metric).transform(X)
+
+
+def _use_screens(source: Source) -> None:
+    """The planner picks only some screens for any one shape."""
+    centers, labels = source.take(np.arange(3)), np.zeros(source.n, np.int32)
+    kinds: list[planner.Kind] = ["direct", "narrow", "wide", "wide int8"]
+    for kind in kinds[: 3 + planner.int8_usable(source.d)]:
         screen = make_screen(source, centers, planner.Plan(kind, 1), reused=True, bounded=True)
-        screen.aim(centers, np.ones(len(centers)))
-        for rows in source.blocks():
-            screen.assign(rows, run.labels, labelled=True)
+        screen.aim(centers, np.ones(3))
+        screen.is_due(slice(0, 1), labels)
+        screen.assign(next(source.blocks()), labels, labelled=True)
+        if kind.startswith("wide"):
+            rank_centers(Coder(source, int8=kind == "wide int8", cached=False), centers, 2)

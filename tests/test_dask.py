@@ -78,7 +78,7 @@ def test_choose_k():
 
 
 def test_a_retried_task_applies_no_move_twice():
-    shard = Shard(X, None, Access())
+    shard = Shard(X, 5, None, Access())
     shard.assign("run", X[:5])
     first, again = shard.assign("run", X[5:10]), shard.assign("run", X[5:10])
     np.testing.assert_array_equal(first[0].means, again[0].means)
@@ -113,6 +113,8 @@ def test_errors_surface_with_their_cause(scheduler):
         model.fit(da.where(FORMS["rows"]() == X[-1, 0], np.nan, 1))
     with pytest.raises(ValueError, match="sample_weight"):
         model.fit(FORMS["rows"](), sample_weight=da.from_array(-WEIGHTS))
+    with pytest.raises(TypeError, match="5 numeric columns"):
+        model.fit(FORMS["rows"]().map_blocks(lambda block: block[:, :2], meta=X[:0]))
     with pytest.raises(TypeError, match="'city'"):
         as_row_chunks(FORMS["frame"]().assign(city="Oslo"))
     assert not hasattr(model, "cluster_centers_")

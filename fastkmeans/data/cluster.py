@@ -1,23 +1,25 @@
 """Rows in a Dask array. Each chunk is a shard that runs the in-memory engine where it lives."""
 
+import contextlib
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans.data.base import Access, Data, Run, Seeder
-from fastkmeans.data.local import check_weights, open_local
+from fastkmeans.data.base import Access, Data, Result, Seeder, pick_farthest
+from fastkmeans.data.dense import Dense, DenseRun
+from fastkmeans.data.local import check_weights
 from fastkmeans.engine.capacity import usable_memory
 from fastkmeans.kernels.rows import Array, Doubles, Longs
 from fastkmeans.totals import Totals
 
-Result = TypeVar("Result")
+INLINE_BYTES = 2**22
 
 
 class Shard:
@@ -27,10 +29,10 @@ class Shard:
     or its shard rebuilt on another worker, and no move is ever applied twice.
     """
 
-    def __init__(self, X: Array, weights: Array | None, access: Access) -> None:
-        self._arguments = (X, weights, access)
-        self._data = open_local(X, None if weights is None else check_weights(weights, len(X), whole=False), access)
-        self._runs: dict[str, Run] = {}
+    def __init__(self, X: Array, d: int, weights: Array | None, access: Access) -> None:
+        self._arguments = (X, d, weights, access)
+        self._data = _open_chunk(X, d, weights, access)
+        self._runs: dict[str, DenseRun] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, self._arguments
@@ -38,43 +40,44 @@ class Shard:
     def __sizeof__(self) -> int:
         return int(self._arguments[0].nbytes)
 
-    def _advance(self, token: str, centers: Doubles) -> tuple[Run, Totals]:
+    @contextlib.contextmanager
+    def _run_at(self, token: str, centers: Doubles) -> Iterator[tuple[DenseRun, Totals]]:
         """The run is taken out while in use, so that one that fails or is wanted twice at once is not reused."""
         run = self._runs.pop(token, None) or self._data.start()
-        return run, run.assign(np.array(centers))
+        yield run, run.assign(np.array(centers))
+        self._runs = {token: run}
 
     def assign(self, token: str, centers: Doubles) -> tuple[Totals, tuple[int, int]]:
         """The totals, and two checksums of the labels in place of a count of moves, which would depend on the past."""
-        run, totals = self._advance(token, centers)
-        weights = self._data.weights
-        labels = run.labels if weights is None else run.labels[weights > 0]
-        result = totals, (zlib.crc32(labels.data), zlib.adler32(labels.data))
-        self._runs = {token: run}
-        return result
+        with self._run_at(token, centers) as (run, totals):
+            labels = run.labels if self._data.weights is None else run.labels[self._data.weights > 0]
+            return totals, (zlib.crc32(labels.data), zlib.adler32(labels.data))
 
-    def farthest(self, centers: Doubles, count: int) -> Doubles:
-        """The largest distances of weighted rows from their centres."""
-        distances = self._data.nearest(np.array(centers), 1)[0][:, 0]
-        return np.sort(distances if self._data.weights is None else distances[self._data.weights > 0])[::-1][:count]
+    def farthest(self, token: str, centers: Doubles, count: int) -> Doubles:
+        """The largest squared distances of weighted rows from their centres."""
+        with self._run_at(token, centers) as (run, _):
+            squares = run.own_squares(np.array(centers))
+            return squares[pick_farthest(squares, self._data.weights, count)]
 
     def refill(self, token: str, centers: Doubles, empty: Longs) -> Totals:
-        run, totals = self._advance(token, centers)
-        totals = (run.refill(np.array(centers), empty) if len(empty) else None) or totals
-        self._runs = {token: run}
-        return totals
+        with self._run_at(token, centers) as (run, totals):
+            return (run.refill(np.array(centers), empty) if len(empty) else None) or totals
 
     def spread(self, center: Doubles) -> Totals:
         """The totals of all rows as one cluster, each of positive weight counting once."""
-        X, weights, access = self._arguments
-        return (
-            open_local(X, None if weights is None else np.sign(weights, dtype=np.float64), access)
-            .start()
-            .assign(np.array(center))
-        )
+        X, d, weights, access = self._arguments
+        return _open_chunk(X, d, None if weights is None else weights > 0, access).start().assign(np.array(center))
 
     def pick(self, indices: Longs) -> tuple[Array, Array | None]:
-        X, weights, _ = self._arguments
+        X, _, weights, _ = self._arguments
         return X[indices], None if weights is None else weights[indices]
+
+
+def _open_chunk(X: Any, d: int, weights: Array | None, access: Access) -> Dense:
+    """Dask does not check that a chunk is what its collection says."""
+    if type(X) not in (np.ndarray, np.memmap) or X.shape[1:] != (d,) or X.dtype.kind not in "fiub":
+        raise TypeError(f"A chunk of X is not a NumPy array of {d} numeric columns: {X!r}")
+    return Dense(X, check_weights(weights, len(X), whole=False), access)
 
 
 def _call(method: Callable[..., Any], *args: Any) -> Any:
@@ -96,7 +99,7 @@ class ClusterRun:
         return self._data.merge(parts, centers)._replace(n_moved=int(changed))
 
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
-        offers = self._data.each(Shard.farthest, centers, len(empty))
+        offers = self._data.each(Shard.farthest, self._token, centers, len(empty))
         owners, distances = np.repeat(range(len(offers)), [len(offer) for offer in offers]), np.concatenate(offers)
         order = np.argsort(-distances, kind="stable")[: min(len(empty), np.count_nonzero(distances))]
         if not len(order):
@@ -130,7 +133,7 @@ class Cluster(Data):
             blocks, sizes = self._X.to_delayed().ravel(), self._X.chunks[0]
             weights = [None] * len(blocks) if self._weights is None else self._weights.to_delayed()
             shards = [
-                _call(Shard, block, part, self._access)
+                _call(Shard, block, self.shape[1], part, self._access)
                 for block, part, size in zip(blocks, weights, sizes, strict=True)
                 if size
             ]
@@ -140,7 +143,9 @@ class Cluster(Data):
         return self._shards
 
     def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
-        shared = [dask.delayed(arg, pure=False, traverse=False) if isinstance(arg, np.ndarray) else arg for arg in args]
+        # An argument that is a task of its own reaches each worker once, but costs a round of scheduling.
+        large = [isinstance(arg, np.ndarray) and arg.nbytes * len(self.shards) > INLINE_BYTES for arg in args]
+        shared = [dask.delayed(arg, traverse=False) if apart else arg for arg, apart in zip(args, large, strict=True)]
         return dask.compute(*(_call(method, shard, *shared) for shard in self.shards), optimize_graph=False)
 
     def merge(self, parts: tuple[Totals, ...], centers: Doubles) -> Totals:
@@ -186,8 +191,10 @@ class Cluster(Data):
     def _map(self, function: Callable[[Data], Array], dtype: DTypeLike, width: tuple[int, ...]) -> da.Array:
         access, empty = self._access._replace(reused=False), np.empty((0, *width), dtype)
 
+        d = self.shape[1]
+
         def apply(block: Array) -> Array:
-            return function(open_local(block, None, access)) if len(block) else empty
+            return function(_open_chunk(block, d, None, access)) if len(block) else empty
 
         layout = {"chunks": (self._X.chunks[0], width)} if width else {"drop_axis": 1}
         return self._X.map_blocks(apply, meta=empty, name=f"kmeans-{uuid.uuid4().hex}", **layout)
@@ -195,11 +202,8 @@ class Cluster(Data):
 
 def _apply(function: Callable[[Data], Result], picks: list[tuple[Array, Array | None]], access: Access) -> Result:
     rows, weights = zip(*picks, strict=True)
-    return function(
-        open_local(
-            np.concatenate(rows), None if weights[0] is None else np.concatenate(weights, dtype=np.float64), access
-        )
-    )
+    joined = None if weights[0] is None else np.concatenate(weights)
+    return function(_open_chunk(np.concatenate(rows), rows[0].shape[1], joined, access))
 
 
 def _align_weights(weights: Any, X: da.Array) -> da.Array:

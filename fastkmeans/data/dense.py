@@ -42,15 +42,19 @@ class DenseRun:
             self._sums.follow(rows)
         return self._sums.totals(centers)
 
+    def own_squares(self, centers: Doubles) -> Doubles:
+        """Each row's squared distance to the centre of its label."""
+        source, squares = self._source, np.empty(self._source.n)
+        source.run(exact.own_distances, (centers, self.labels, squares), 1024, source.exact_cost + source.read_cost)
+        return squares
+
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
-        source, distances = self._source, np.empty(self._source.n)
-        source.run(exact.own_distances, (centers, self.labels, distances), 1024, source.exact_cost + source.read_cost)
-        farthest = pick_farthest(distances, self._weights, len(empty))
+        farthest = pick_farthest(self.own_squares(centers), self._weights, len(empty))
         if not len(farthest):
             return None
         assert self._sums is not None
         kept, self.labels[farthest] = self.labels[farthest], empty[: len(farthest)]
-        for rows in source.blocks(self._sums.is_behind):
+        for rows in self._source.blocks(self._sums.is_behind):
             self._sums.follow(rows)
         totals = self._sums.totals(centers)
         self.labels[farthest] = kept

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from fastkmeans import parallel
 from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest
 from fastkmeans.engine.arrays import aligned, round_up
+from fastkmeans.engine.capacity import new_distances
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import sparse as kernels
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
@@ -102,13 +103,13 @@ class Sparse(Data):
         return self.label(self.table(centers))[0]
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
-        out = np.empty((self.shape[0], len(centers)), dtype)
+        out = new_distances(self.shape[0], len(centers), dtype)
         for rows, squares in self.squares(centers):
             np.sqrt(squares, out=out[rows])
         return out
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Doubles, Longs]:
-        distances, indices = np.empty((self.shape[0], count)), np.empty((self.shape[0], count), np.int64)
+        distances, indices = new_distances(self.shape[0], count), np.empty((self.shape[0], count), np.int64)
         for rows, squares in self.squares(centers):
             order = squares.argmin(axis=1, keepdims=True) if count == 1 else np.argsort(squares, axis=1, kind="stable")
             indices[rows] = order[:, :count]

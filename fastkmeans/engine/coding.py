@@ -17,7 +17,7 @@ class Coder:
     """Makes the int8 or the float32 codes of one source. With `cached`, X's int8 codes are kept if they fit."""
 
     def __init__(self, source: Source, *, int8: bool, cached: bool) -> None:
-        self.source = source
+        self.source, self.int8 = source, int8
         self._dtype, self._per_word = np.dtype(np.int32 if int8 else np.float32), 4 if int8 else 1
         self._padded = round_up(source.d, PANEL)
         self._buffer = self.new_buffer()

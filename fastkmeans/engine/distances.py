@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastkmeans.engine.arrays import aligned, round_up
+from fastkmeans.engine.capacity import new_distances
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import distances as kernels
@@ -21,7 +22,7 @@ def lay_out(centers: Doubles, dtype: DTypeLike) -> kernels.Columns:
 
 
 def all_distances(source: Source, centers: Doubles, dtype: DTypeLike) -> Array:
-    columns, out = lay_out(centers, dtype), np.empty((source.n, len(centers)), dtype)
+    columns, out = lay_out(centers, dtype), new_distances(source.n, len(centers), dtype)
     batch = round_up(min(source.n, 64), TILE_ROWS)
     scratches = Scratches(lambda: aligned((batch, round_up(source.d, LANES)), dtype, 0))
     cost = len(columns.panels) * (source.d + 20) * out.itemsize / 6 + source.read_cost

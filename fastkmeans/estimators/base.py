@@ -22,10 +22,44 @@ from fastkmeans.kernels.rows import Array, Doubles
 READING = ("n_jobs", "metric", "device", "memory_limit")  # the parameters that still matter after a fit
 
 
-class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
-    """A model that is its `cluster_centers_`."""
+class Clusterer(ClusterMixin, BaseEstimator):
+    """A model whose fit is all or nothing."""
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _access(self, *, reused: bool) -> Access:
+        return Access(self.n_jobs, reused)
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Check the parameters, and leave the model as it was if the fit fails or is interrupted."""
+        before = self.__dict__.copy()
+        check_parameters(type(self).__name__, before, self._rules)
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+
+def warn_if_too_few(distinct: int, k: int) -> None:
+    if distinct < k:
+        warnings.warn(
+            f"Number of distinct clusters ({distinct}) found smaller than n_clusters ({k}). "
+            "Possibly due to duplicate points in X.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+
+class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+    """A model that is its `cluster_centers_`."""
+
     cluster_centers_: Array
 
     def predict(self, X: ArrayLike) -> Any:
@@ -107,16 +141,12 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
-
-    def _access(self, *, reused: bool) -> Access:
-        return Access(self.n_jobs, reused)
 
     def _open(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> tuple[Any, Data, Doubles]:
         if not hasattr(self, "cluster_centers_"):
@@ -130,17 +160,6 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if rows.shape[1] != centers.shape[1]:
             raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
         return rows, open_data(rows, sample_weight, access), centers
-
-    @contextlib.contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Check the parameters, and leave the model as it was if the fit fails or is interrupted."""
-        before = self.__dict__.copy()
-        check_parameters(type(self).__name__, before, self._rules)
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _count_starts(self, default: int) -> int:
         """Resolve `n_init`; `default` is for "auto" with a cheap, random `init`."""
@@ -163,14 +182,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return Seeds(check_centers(centers, k, data.shape[1]))
 
     def _publish(self, solution: Solution, rows: Any) -> None:
-        k, distinct = len(solution.centers), np.count_nonzero(solution.totals.weights)
-        if distinct < k:
-            warnings.warn(
-                f"Number of distinct clusters ({distinct}) found smaller than n_clusters ({k}). "
-                "Possibly due to duplicate points in X.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+        warn_if_too_few(int(np.count_nonzero(solution.totals.weights)), len(solution.centers))
         self.cluster_centers_ = like_rows(solution.centers, rows)
         self.labels_ = solution.labels
         self.inertia_ = solution.totals.inertia

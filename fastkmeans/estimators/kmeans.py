@@ -11,6 +11,7 @@ from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import Random, choose_seeds, spawn
 from fastkmeans.algorithms.sketch import sketch, training_rows
 from fastkmeans.data.base import Access, Data
+from fastkmeans.engine.capacity import require_room
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import (
     check_centers,
@@ -161,6 +162,7 @@ class KMeans(CenterModel):
         with self._fitting():
             rows, k = check_rows(X, self), int(self.n_clusters)
             check_enough_rows(rows.shape[0], k)
+            require_room((k, rows.shape[1]), np.float64, "values of centres")
             n_starts = self._count_starts(default=10)
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
@@ -173,7 +175,8 @@ class KMeans(CenterModel):
                 settings = Settings(
                     self.max_iter, self.tol, result_dtype(rows), bool(self.verbose), full_stop, tick=tick
                 )
-                self._adopt(self._solve(rows, data, n_starts, settings), rows)
+                self._publish(solution := self._solve(rows, data, n_starts, settings), rows)
+                self._record(solution)
         return self
 
     def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:
@@ -197,8 +200,7 @@ class KMeans(CenterModel):
             else lloyd(data, seeds, settings)
         )
 
-    def _adopt(self, solution: Solution, rows: Any) -> None:
-        self._publish(solution, rows)
+    def _record(self, solution: Solution) -> None:
         self.n_iter_, self.inertia_history_ = solution.n_iter, np.array(solution.history)
 
     def _access(self, *, reused: bool) -> Access:

@@ -1,21 +1,17 @@
 """SpectralKMeans."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastkmeans.algorithms import spectral
 from fastkmeans.algorithms.lloyd import Settings, lloyd
 from fastkmeans.algorithms.seeding import Random, greedy_plusplus
 from fastkmeans.data.base import Access, Data
-from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators.base import Clusterer, warn_if_too_few
 from fastkmeans.estimators.inputs import check_centers, check_enough_rows, check_rows, open_data, require_in_memory
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, integer, make_random, one_of
@@ -28,7 +24,7 @@ PLACEMENT = Settings(max_iter=5, tol=0.0, dtype=np.dtype(np.float64))
 N_STARTS = 10  # of k-means on the embedding
 
 
-class SpectralKMeans(ClusterMixin, BaseEstimator):
+class SpectralKMeans(Clusterer):
     """Spectral clustering, for clusters with curved boundaries, in time and memory linear in the rows.
 
     K-means places landmarks, the rows near them link them into a graph, and k-means on the graph's eigenvectors
@@ -74,7 +70,6 @@ class SpectralKMeans(ClusterMixin, BaseEstimator):
     """
 
     _rules: ClassVar[Mapping[str, Rule]] = {**RULES, "n_landmarks": one_of("auto") | COUNT, "n_neighbors": integer(2)}
-    _fitting: Any = CenterModel._fitting
 
     def __init__(
         self,
@@ -137,11 +132,6 @@ class SpectralKMeans(ClusterMixin, BaseEstimator):
         landmarks = check_centers(self.landmarks_, None, rows.shape[1], "landmarks_")
         return self.landmark_labels_[open_data(rows, None, Access(self.n_jobs, reused=False)).predict(landmarks)]
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def _count_landmarks(self) -> int:
         if self.n_landmarks == "auto":
             return max(MIN_LANDMARKS, LANDMARKS_PER_CLUSTER * int(self.n_clusters))
@@ -151,13 +141,7 @@ class SpectralKMeans(ClusterMixin, BaseEstimator):
 
     def _cluster_landmarks(self, sample: Data, k: int, random: Random) -> Ints:
         landmarks, m = self.landmarks_, len(self.landmarks_)
-        if m < k:
-            warnings.warn(
-                f"Number of distinct clusters ({m}) found smaller than n_clusters ({k}). "
-                "Possibly due to duplicate points in X.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        warn_if_too_few(m, k)
         if m <= k or k == 1:
             return np.arange(m, dtype=np.int32) % k
         count, weights = min(int(self.n_neighbors), m), sample.weights

@@ -132,7 +132,8 @@ def choose_k(
     if verdict.k is not None:
         chosen = solutions[tried.index(verdict.k)]
         model.set_params(n_clusters=verdict.k, effort="best")
-        model._adopt(chosen._replace(labels=data.predict(chosen.centers)), rows)
+        model._publish(chosen._replace(labels=data.predict(chosen.centers)), rows)
+        model._record(chosen)
     shown = slice(len(tried) - len(asked), None)
     return Choice(
         verdict.k,

@@ -1,0 +1,193 @@
+"""The library inside someone else's program."""
+
+import gc
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import naive
+import numba
+import numpy as np
+import pytest
+from scipy import sparse
+
+import fastkmeans
+from fastkmeans import KMeans
+
+X = naive.blobs(30_000, 8, dtype=np.float32)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs fork or POSIX signals.")
+PRELUDE = """
+import numpy as np
+from fastkmeans import KMeans
+X = np.random.default_rng(0).random((200_000, 8), np.float32)
+def fit(): return KMeans(20, random_state=0, max_iter=5, n_jobs=2).fit(X).inertia_
+"""
+# One small kernel and its callee stand for all, so that each cold start is short.
+PREDICT = """
+import fastkmeans
+from fastkmeans.kernels.exact import assign_directly
+labels = fastkmeans.KMeans.from_centers([[0.0], [10.0]]).predict([[1.0], [9.0]])
+print(*labels, "loaded" if assign_directly.stats.cache_hits else "compiled")
+"""
+
+
+def python(script, **options):
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=200, **options)
+    assert (run.returncode, run.stderr) == (0, "")
+    return run.stdout.strip()
+
+
+def fit(seed, rows=X):
+    return KMeans(20, random_state=seed, max_iter=10).fit(rows)
+
+
+def test_many_threads_fit_and_predict_at_once(always_threaded):
+    expected = [fit(seed) for seed in range(4)]
+    with ThreadPoolExecutor(12) as pool:
+        fits = pool.map(fit, list(range(4)) * 4)
+        predictions = pool.map(expected[0].predict, [X] * 16)
+        assert [model.inertia_ for model in fits] == [model.inertia_ for model in expected] * 4
+        assert all(np.array_equal(labels, expected[0].labels_) for labels in predictions)
+
+
+@posix_only
+def test_fork_after_a_fit():
+    script = """
+import os, warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+before = fit()
+if os.fork() == 0:
+    os._exit(fit() != before)
+print(os.wait()[1])
+"""
+    assert python(PRELUDE + script) == "0"
+
+
+def test_a_thread_that_outlives_the_main_one():
+    script = (
+        "import threading\nthreading.Thread(target=lambda: (threading.main_thread().join(), print(fit() > 0))).start()"
+    )
+    assert python(PRELUDE + script) == "True"
+
+
+def test_joblib_workers_are_handed_memmaps_and_give_the_same_bits():
+    rows = np.tile(X, (12, 1))
+
+    def inertia(rows):
+        return type(rows), KMeans(20, random_state=0, max_iter=3).fit(rows).inertia_
+
+    results = joblib.Parallel(2)(joblib.delayed(inertia)(rows) for _ in range(2))
+    assert results == [(np.memmap, inertia(rows)[1])] * 2
+
+
+def test_spawned_workers():
+    script = """
+import multiprocessing
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    print(pool.apply(KMeans(20, random_state=0, max_iter=5).fit, (X,)).inertia_ == fit())
+"""
+    assert python(PRELUDE + script) == "True"
+
+
+def test_beside_the_openmp_of_faiss():
+    script = "import faiss\nbefore = fit()\nfaiss.Kmeans(8, 20).train(X)\nprint(fit() == before)"
+    assert python(PRELUDE + script) == "True"
+
+
+@posix_only
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_ctrl_c_is_answered_within_a_second(init):
+    rows = np.random.default_rng(0).random((400_000, 64), np.float32)
+    KMeans(3000, init=init, n_init=1, max_iter=2).fit(rows[:30_000])  # compiles
+    sent, model = [], KMeans(20_000, init=init)
+    timer = threading.Timer(0.7, lambda: (sent.append(time.monotonic()), os.kill(os.getpid(), signal.SIGINT)))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(rows)
+    assert time.monotonic() - sent[0] < 1
+    signal.signal(signal.SIGINT, previous)
+    assert not hasattr(model, "n_features_in_")
+    naive.assert_exact((again := fit(0)).labels_, X, again.cluster_centers_)
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Options that run Python on a fresh copy of the package, whose cache is its own."""
+    shutil.copytree(
+        Path(fastkmeans.__file__).parent, tmp_path / "fastkmeans", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    return {"cwd": tmp_path, "env": {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}}
+
+
+def test_importing_compiles_nothing_and_loads_no_extra(installed):
+    loaded = python("import sys, fastkmeans; print(*sys.modules)", **installed).split()
+    assert not {"torch", "triton", "dask", "matplotlib", "faiss"} & set(loaded)
+    assert not list(installed["cwd"].rglob("*.nbc"))
+
+
+def test_no_writable_folder(installed):
+    """Files stand where the folders would be, since permissions do not stop root."""
+    blocked = installed["cwd"] / "fastkmeans/kernels/__pycache__"
+    blocked.touch()
+    installed["env"] |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(blocked))
+    assert python(PREDICT, **installed) == "0 1 compiled"
+
+
+def test_concurrent_compilers_a_truncated_file_and_an_upgrade(installed):
+    with ThreadPoolExecutor(3) as pool:
+        assert {output[:3] for output in pool.map(lambda _: python(PREDICT, **installed), range(3))} == {"0 1"}
+    assert python(PREDICT, **installed) == "0 1 loaded"
+    (cached,) = installed["cwd"].rglob("*.nbc")
+    cached.write_bytes(cached.read_bytes()[:-100])
+    assert python(PREDICT, **installed) == "0 1 compiled"
+    callee = installed["cwd"] / "fastkmeans/kernels/rows.py"
+    callee.write_text(callee.read_text() + "\n# upgraded\n")
+    assert python(PREDICT, **installed) == "0 1 compiled"
+
+
+def test_no_global_state_changes_and_nothing_prints(always_threaded, capfd):
+    def state():
+        settings = {name: repr(value) for name, value in vars(numba.config).items() if name.isupper()}
+        return settings, np.geterr(), np.random.get_state()[1].tolist(), dict(os.environ), gc.isenabled()
+
+    before = state()
+    for effort in ("fast", "standard", "best"):
+        KMeans(5, effort=effort, random_state=0).fit(X).transform(X)
+    fastkmeans.choose_k(X[:500], random_state=0)
+    assert state() == before
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_thousand_fits_leak_neither_memory_nor_threads(always_threaded):
+    model = KMeans(6, random_state=0, max_iter=2, n_jobs=2).fit(X[:3000])
+    threads = threading.active_count()
+    gc.collect()
+    gc.disable()  # what only the collector can free piles up in a program that seldom triggers it
+    tracemalloc.start()
+    try:
+        for _ in range(1000):
+            model.fit(X[:3000])
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 500_000
+    assert threading.active_count() <= threads
+
+
+def test_requests_that_cannot_fit_in_memory_fail_at_once():
+    rows = np.broadcast_to(np.float32(1), (10**8, 1))
+    model = KMeans.from_centers(np.arange(10.0**5).reshape(-1, 1))
+    with pytest.raises(MemoryError, match="100,000,000 x 100,000 distances"):
+        model.transform(rows)
+    with pytest.raises(MemoryError, match="centres"):
+        KMeans(10**5).fit(sparse.csr_array((10**5, 10**9)))
