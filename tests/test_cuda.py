@@ -17,7 +17,7 @@ tl = triton.language
 if not torch.cuda.is_available():
     pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
 
-from fastkmeans.data.cuda import CudaData, codes, labeler  # noqa: E402
+from fastkmeans.data.cuda import CudaData, codes, tiles  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -64,7 +64,7 @@ def test_a_fit_publishes_exact_labels_and_their_inertia(dtype, d):
 
 
 @layouts
-def test_leads_hold_while_centres_creep_and_jump(dtype, d):
+def test_bounds_hold_while_centres_creep_and_jump(dtype, d):
     for X, k, rng in problems(dtype, d, rounds=2):
         run, centers = CudaData(X, None, CUDA).start(), X[rng.choice(len(X), k)].astype(np.float64)
         for share in (0.5, 0.1, 0.01, 1e-4, 0.03, 1.0, 0.01):
@@ -75,6 +75,27 @@ def test_leads_hold_while_centres_creep_and_jump(dtype, d):
                 np.testing.assert_allclose(means[c], members.mean(axis=0), atol=1e-12 * np.abs(members).max())
             moving = rng.random((k, 1)) < rng.choice([0.1, 1])
             centers = centers + moving * share * (X[rng.choice(len(X), k)] - centers)
+
+
+@layouts
+def test_a_few_centres_move_among_many_that_rest(dtype, d):
+    for seed, twist in enumerate(TWISTS):
+        rng = np.random.default_rng(seed)
+        X = twist(naive.blobs(4000, d, seed=rng, dtype=dtype, spread=rng.choice([0, 1])), rng).astype(dtype)
+        run, centers = CudaData(X, None, CUDA).start(), X[:1100].astype(np.float64)
+        for share, moving in [
+            (0.5, 1),
+            (0.1, 0.3),
+            (1e-9, 0.3),
+            (0.01, 0.002),
+            (0, 0),
+            (1, 0.1),
+            (0.01, 0.45),
+            (0.3, 0.1),
+        ]:
+            centers = centers + (rng.random((1100, 1)) < moving) * share * (X[rng.choice(len(X), 1100)] - centers)
+            run.assign(centers)
+            np.testing.assert_array_equal(run.labels, Dense(X, None, Access(reused=False)).predict(centers))
 
 
 @layouts
@@ -95,7 +116,7 @@ def test_tensor_cores_stay_within_their_allowance(width):
     @triton.jit
     def write_floors(rows, centers, out, WIDTH: tl.constexpr, STEP: tl.constexpr):
         i = tl.arange(0, 64)
-        floors = codes.tile_floors(codes.hold(rows, i, WIDTH, STEP), tl.load(rows.norms + i), centers, 0, 64, WIDTH)
+        floors = codes.tile_floors(codes.hold(rows, i, WIDTH, STEP), tl.load(rows.norms + i), centers, 0, 64, 64, WIDTH)
         tl.store(out + i[:, None] * 64 + i[None, :], floors)
 
     rng = np.random.default_rng(0)
@@ -107,8 +128,8 @@ def test_tensor_cores_stay_within_their_allowance(width):
     write_floors[(1,)](coded, coded, out, width, min(width, 64))
     exact = naive.squared_distances(words.cpu().numpy(), words.cpu().numpy())
     norms = coded.norms.double().cpu().numpy()
-    slack = (width + 4) * 2.0**-22 * (norms[:, None] + norms + codes.TINY.value)
-    assert (np.abs(out.cpu().numpy() + slack - exact) / slack).max() < 0.5
+    slack = (width + 16) * 2.0**-23 * (norms[:, None] + norms + codes.TINY.value)
+    assert (np.abs(out.cpu().numpy() + slack - exact) / slack).max() < 0.75
 
 
 @layouts
@@ -161,7 +182,7 @@ def test_streaming_keeps_to_its_budget():
 
 @pytest.mark.parametrize("roomy", [True, False])
 def test_thousands_of_centres(monkeypatch, roomy):
-    monkeypatch.setattr(labeler, "ROOMY_SHARED_BYTES", labeler.ROOMY_SHARED_BYTES if roomy else np.inf)
+    monkeypatch.setattr(tiles, "ROOMY_SHARED_BYTES", tiles.ROOMY_SHARED_BYTES if roomy else np.inf)
     X = naive.blobs(20_000, 203, dtype=np.float32, spread=0.2)
     assert_same_run(on_gpu(2500, init=X[:2500]).fit(X), KMeans(2500, init=X[:2500]).fit(X))
 
@@ -200,7 +221,7 @@ def test_a_tensor_is_not_copied():
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     on_gpu(10, init=X[:10], max_iter=3).fit(X)
-    assert torch.cuda.max_memory_allocated() - before < X.nbytes / 4
+    assert torch.cuda.max_memory_allocated() - before < X.nbytes / 3
 
 
 def test_views_of_tensors():

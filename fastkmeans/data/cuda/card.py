@@ -10,6 +10,7 @@ import torch
 from fastkmeans.kernels.rows import Array
 
 STAGING_BYTES = 32 * 2**20
+THREADED_BYTES = 4 * 2**20
 USABLE_SHARE = 0.8  # of free memory; the rest is for centres, totals and the allocator's waste
 MIN_CAPABILITY = (8, 0)  # Triton's own limit
 ZEROS = 1024  # counters cleared by one launch
@@ -59,6 +60,15 @@ def tensor_dtype(dtype: Any) -> torch.dtype:
     return dtype if isinstance(dtype, torch.dtype) else getattr(torch, _carrier(np.dtype(dtype)).name)
 
 
+def _stage(values: Array, staged: torch.Tensor) -> None:
+    """PyTorch copies on several threads, but takes only plain arrays."""
+    view = staged.numpy()
+    if values.nbytes > THREADED_BYTES and values.dtype == view.dtype and values.flags.carray:
+        staged.copy_(torch.from_numpy(values))
+    else:
+        np.copyto(view, values, casting="unsafe")
+
+
 class Card:
     def __init__(self, device: torch.device) -> None:
         properties = torch.cuda.get_device_properties(device)
@@ -86,6 +96,18 @@ class Card:
         self._used += 1
         return self._zeros[self._used - 1]
 
+    def download(self, values: torch.Tensor) -> Callable[[], Array]:
+        """Start a copy to the host. The function that is returned waits for it, and not for later work."""
+        staged, done = torch.empty(values.shape, dtype=values.dtype, pin_memory=True), torch.cuda.Event()
+        staged.copy_(values, non_blocking=True)
+        done.record(torch.cuda.current_stream(self.device))
+
+        def wait() -> Array:
+            done.synchronize()
+            return staged.numpy()
+
+        return wait
+
     def upload(self, values: Array) -> torch.Tensor:
         """A contiguous copy of an array of any layout. One piece is staged while the last one travels."""
         out = self.empty(values.shape, tensor_dtype(values.dtype))
@@ -93,6 +115,6 @@ class Card:
         for start in range(0, len(values), step):
             piece = out[start : start + step]
             staged = torch.empty(piece.shape, dtype=out.dtype, pin_memory=True)
-            np.copyto(staged.numpy(), values[start : start + step], casting="unsafe")
+            _stage(values[start : start + step], staged)
             piece.copy_(staged, non_blocking=True)
         return out

@@ -3,7 +3,7 @@
 A vector v in the frame has a float16 code v' and a measured residual |v - v'|. By the triangle inequality the true
 distance lies within the two residuals of the distance between the codes, whose square is |x'|^2 + |c'|^2 - 2 x'.c'.
 Products of float16 are exact in float32, but tensor cores add them by truncating, so each of d terms is allowed
-2^-22 |x'| |c'|, twice a truncation. With the float32 arithmetic around it that makes `slack` (|x'|^2 + |c'|^2).
+2^-23 |x'| |c'|, a whole last place. With the float32 arithmetic around it that makes `slack` (|x'|^2 + |c'|^2).
 
 Values beyond float16 are clipped. Clipping brings no two vectors farther apart, so floors still hold; the residual
 is then infinite, and so is every ceiling.
@@ -17,8 +17,7 @@ import triton.language as tl
 
 from fastkmeans.data.cuda.exact import Rows, read
 
-PANEL = 256  # centres are padded to the widest tile
-ABSENT = 1e30  # the norm of that padding
+ABSENT = tl.constexpr(1e30)  # the norm of the centres that pad a tile
 LARGEST = tl.constexpr(65504.0)
 UP = tl.constexpr(1 + 2.0**-20)  # covers a few float32 roundings
 DOWN = tl.constexpr(1 - 2.0**-20)
@@ -32,15 +31,12 @@ class Codes(NamedTuple):
     residuals: torch.Tensor  # float32, rounded up
 
 
-def code_width(d: int) -> int:
-    return max(16, triton.next_power_of_2(d)) if d <= 128 else triton.cdiv(d, 64) * 64
+class Motion(NamedTuple):
+    """How a set of centres differs from the last."""
 
-
-def coding_tile(d: int, size: int = 2048) -> dict[str, int]:
-    """The shape in which `encode` reads about `size` values at a time."""
-    width = code_width(d)
-    step = min(width & -width, 256)
-    return {"D": d, "WIDTH": width, "M": max(1, size // step), "STEP": step}
+    drifts: torch.Tensor  # float32 in the frame, rounded up; zero only for a centre that has not moved at all
+    names: torch.Tensor  # the centres that moved, in the order of their own codes
+    notes: torch.Tensor  # int32: how many those are, then the bits of the largest drift and of the largest residual
 
 
 @triton.jit
@@ -49,12 +45,13 @@ def encode(
     i: tl.tensor,
     frame: tl.tensor,
     codes: Codes,
+    slots: tl.tensor,
     D: tl.constexpr,
     WIDTH: tl.constexpr,
     STEP: tl.constexpr,
     WRITE: tl.constexpr,
 ) -> tl.tensor:
-    """Encode rows i, and return their residuals as if none were clipped. `frame` is the origin, then the scale."""
+    """Encode rows i, and return their residuals as if unclipped. `frame` is the origin, then the scale."""
     norms = tl.zeros((i.shape[0], STEP), tl.float64)
     errors = tl.zeros((i.shape[0], STEP), tl.float64)
     clipped = tl.zeros((i.shape[0], STEP), tl.int32)
@@ -65,7 +62,7 @@ def encode(
         values = tl.where(fits, values, tl.where(values < 0, -LARGEST, LARGEST))
         words = values.to(tl.float32).to(tl.float16)
         if WRITE:
-            tl.store(codes.words + i[:, None].to(tl.int64) * WIDTH + j, words)
+            tl.store(codes.words + slots[:, None].to(tl.int64) * WIDTH + j, words)
         coded = words.to(tl.float32).to(tl.float64)
         norms += coded * coded
         errors += (values - coded) * (values - coded)
@@ -73,8 +70,8 @@ def encode(
     norm = tl.sum(norms, 1).to(tl.float32)
     # The last term covers float64's own rounding, in the frame and in the distance that defines "nearest".
     residuals = tl.sqrt(tl.sum(errors, 1)).to(tl.float32) * UP + tl.sqrt(norm + TINY) * 2.0**-30
-    tl.store(codes.norms + i, norm)
-    tl.store(codes.residuals + i, tl.where(tl.max(clipped, 1) > 0, float("inf"), residuals))
+    tl.store(codes.norms + slots, norm)
+    tl.store(codes.residuals + slots, tl.where(tl.max(clipped, 1) > 0, float("inf"), residuals))
     return residuals
 
 
@@ -91,7 +88,8 @@ def encode_rows(
     WRITE: tl.constexpr,
 ) -> None:
     """Without WRITE the rows are their own words."""
-    encode(rows, tl.minimum(tl.program_id(0) * M + tl.arange(0, M), n - 1), frame, codes, D, WIDTH, STEP, WRITE)
+    i = tl.minimum(tl.program_id(0) * M + tl.arange(0, M), n - 1)
+    encode(rows, i, frame, codes, i, D, WIDTH, STEP, WRITE)
 
 
 @triton.jit(do_not_specialize=["k"])
@@ -101,36 +99,50 @@ def encode_centers(
     k: tl.tensor,
     frame: tl.tensor,
     codes: Codes,
-    drifts: tl.tensor,
-    peaks: tl.tensor,
+    moving: Codes,
+    motion: Motion,
     D: tl.constexpr,
     WIDTH: tl.constexpr,
     M: tl.constexpr,
     STEP: tl.constexpr,
 ) -> None:
-    """Also write how far each centre has moved in the frame, and raise `peaks` to the largest residual and drift."""
-    c = tl.minimum(tl.program_id(0) * M + tl.arange(0, M), k - 1)
-    residuals = encode(centers, c, frame, codes, D, WIDTH, STEP, True)
-    squares = tl.zeros((M, STEP), tl.float64)
+    """Also fill `motion`, and gather the centres that moved in `moving`, whose slot k takes the others."""
+    places = tl.program_id(0) * M + tl.arange(0, M)
+    c = tl.minimum(places, k - 1)
+    squares, differs = tl.zeros((M, STEP), tl.float64), tl.zeros((M, STEP), tl.int32)
     for start in range(0, D, STEP):
         j = start + tl.arange(0, STEP)[None, :]
-        moves = (read(centers, c[:, None], j, j < D, D) - read(previous, c[:, None], j, j < D, D)) * tl.load(frame + D)
+        moves = read(centers, c[:, None], j, j < D, D) - read(previous, c[:, None], j, j < D, D)
+        differs |= moves != 0
+        moves *= tl.load(frame + D)
         squares += moves * moves
-    drift = tl.sqrt(tl.sum(squares, 1)).to(tl.float32) * UP
-    tl.store(drifts + c, drift)
+    moved = tl.max(differs, 1) > 0
+    drifts = tl.where(moved, tl.sqrt(tl.sum(squares, 1)).to(tl.float32) * UP + 2.0**-100, 0.0)
+    tl.store(motion.drifts + c, drifts)
+    moved &= places < k
+    slots = tl.atomic_add(motion.notes, tl.sum(moved.to(tl.int32), 0), sem="relaxed") + tl.cumsum(moved.to(tl.int32), 0)
+    slots = tl.where(moved, slots - 1, k)
+    tl.store(motion.names + slots, c)
+    encode(centers, c, frame, moving, slots, D, WIDTH, STEP, True)
+    residuals = encode(centers, c, frame, codes, c, D, WIDTH, STEP, True)
     # Floats that are not negative sort as their bits do.
-    tl.atomic_max(peaks, tl.max(residuals, 0).to(tl.int32, bitcast=True), sem="relaxed")
-    tl.atomic_max(peaks + 1, tl.max(drift, 0).to(tl.int32, bitcast=True), sem="relaxed")
+    tl.atomic_max(motion.notes + 1, tl.max(drifts, 0).to(tl.int32, bitcast=True), sem="relaxed")
+    tl.atomic_max(motion.notes + 2, tl.max(residuals, 0).to(tl.int32, bitcast=True), sem="relaxed")
 
 
 @triton.jit
-def peak(peaks: tl.tensor, which: tl.constexpr) -> tl.tensor:
-    return tl.load(peaks + which).to(tl.float32, bitcast=True)
+def count_moving(motion: Motion) -> tl.tensor:
+    return tl.load(motion.notes)
+
+
+@triton.jit
+def largest_drift(motion: Motion) -> tl.tensor:
+    return tl.load(motion.notes + 1).to(tl.float32, bitcast=True)
 
 
 @triton.jit
 def slack(WIDTH: tl.constexpr) -> tl.tensor:
-    return (WIDTH + 4) * 2.0**-22
+    return (WIDTH + 16) * 2.0**-23
 
 
 @triton.jit
@@ -144,9 +156,15 @@ def hold(codes: Codes, i: tl.tensor, WIDTH: tl.constexpr, STEP: tl.constexpr) ->
 
 @triton.jit
 def tile_floors(
-    held: tl.tensor, norms: tl.tensor, centers: Codes, first: tl.tensor, N: tl.constexpr, WIDTH: tl.constexpr
+    held: tl.tensor,
+    norms: tl.tensor,
+    centers: Codes,
+    first: tl.tensor,
+    k: tl.tensor,
+    N: tl.constexpr,
+    WIDTH: tl.constexpr,
 ) -> tl.tensor:
-    """Floors on the squared distances between the codes of held rows and of N centres from `first`."""
+    """Floors on the squared distances between the codes of held rows and of N of the k centres, from `first`."""
     STEP: tl.constexpr = held.shape[1]
     columns = tl.arange(0, N)
     words = centers.words + tl.cast(first, tl.int64) * WIDTH + (columns[None, :] * WIDTH + tl.arange(0, STEP)[:, None])
@@ -157,21 +175,40 @@ def tile_floors(
         for j in range(0, WIDTH, STEP):
             dots = tl.dot(tl.load(held + j), tl.load(words + j), dots)
     bases = norms - (norms + TINY) * slack(WIDTH)
-    sums = tl.fma(tl.load(centers.norms + first + columns)[None, :], 1 - slack(WIDTH), bases[:, None])
-    return tl.fma(dots, -2.0, sums)
+    center_norms = tl.load(centers.norms + first + columns, first + columns < k, ABSENT)
+    return tl.fma(dots, -2.0, tl.fma(center_norms[None, :], 1 - slack(WIDTH), bases[:, None]))
 
 
 @triton.jit
-def rival_residual(norms: tl.tensor, distances: tl.tensor, peaks: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def _rival_residual(norms: tl.tensor, distances: tl.tensor, motion: Motion, WIDTH: tl.constexpr) -> tl.tensor:
     """A ceiling on the residual of any centre whose code is this far from a row's, whatever far ones have."""
-    return tl.minimum(peak(peaks, 0), (tl.sqrt(norms) + distances) * RESOLUTION + WIDTH**0.5 * 2.0**-24)
+    largest = tl.load(motion.notes + 2).to(tl.float32, bitcast=True)
+    return tl.minimum(largest, (tl.sqrt(norms) + distances) * RESOLUTION + WIDTH**0.5 * 2.0**-24)
+
+
+@triton.jit
+def distance_floor(
+    floors: tl.tensor, norms: tl.tensor, residuals: tl.tensor, motion: Motion, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """A floor on the true distance to any centre whose floor from `tile_floors` is at least this."""
+    distances = tl.sqrt(floors) * DOWN
+    return (distances - (residuals + _rival_residual(norms, distances, motion, WIDTH)) * UP) * DOWN
+
+
+@triton.jit
+def distance_ceiling(
+    floors: tl.tensor, norms: tl.tensor, residuals: tl.tensor, centers: Codes, c: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """A ceiling on the true distance to centres c, whose floors from `tile_floors` are at most these."""
+    spread = (norms + tl.load(centers.norms + c) + TINY) * (2 * slack(WIDTH))
+    return (tl.sqrt(floors + spread) + residuals + tl.load(centers.residuals + c)) * UP
 
 
 @triton.jit
 def horizon(
-    norms: tl.tensor, residuals: tl.tensor, distances: tl.tensor, peaks: tl.tensor, WIDTH: tl.constexpr
+    norms: tl.tensor, residuals: tl.tensor, distances: tl.tensor, motion: Motion, WIDTH: tl.constexpr
 ) -> tl.tensor:
-    """A centre whose floor is above this is truly farther from the row than `distances`."""
+    """A centre whose floor from `tile_floors` is above this is truly farther from the row than `distances`."""
     reach = distances + residuals
-    reach = (reach + rival_residual(norms, reach, peaks, WIDTH)) * UP
+    reach = (reach + _rival_residual(norms, reach, motion, WIDTH)) * UP
     return reach * reach

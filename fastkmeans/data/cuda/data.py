@@ -22,7 +22,10 @@ def _place(centers: Doubles | Means, card: Card) -> torch.Tensor:
 
 
 class CudaRun:
+    """The labeler may be one pass ahead, so the run's labels are those that the ledger has followed."""
+
     _labeler: Labeler
+    _labels: torch.Tensor
 
     def __init__(self, source: Source, weights: torch.Tensor | None, heaviest: float) -> None:
         self._source, self.card, self._weights, self._heaviest = source, source.card, weights, heaviest
@@ -30,37 +33,46 @@ class CudaRun:
 
     @property
     def labels(self) -> Any:
-        return self._source.deliver(self._labeler.labels)
+        return self._source.deliver(self._labels)
 
     @on_card
     def assign(self, centers: Doubles) -> Totals:
         source, points = self._source, _place(centers, self.card)
         if self._ledger is None:
             self._labeler = Labeler(source, len(points))
-            self._ledger = Ledger(source, self._weights, self._heaviest, self._labeler.labels, points)
-        self._labeler.aim(points)
+            self._ledger = Ledger(source, self._weights, self._heaviest, points)
+        labeler, is_labelled = self._labeler, self._labeler.aimed_at is points
+        if not is_labelled:
+            labeler.aim(points)
         for block in source.blocks():
+            if not is_labelled:
+                labeler.label(block)
+            self._ledger.follow(block, labeler.labels)
+        self._labels = self._ledger.counted
+        # A caller that handed the last means back will want these too, so the card need not wait for it to say so.
+        ahead = isinstance(centers, Means) and source.is_resident
+        return self._ledger.totals(points, labeler.faults, self._label_ahead if ahead else None)
+
+    def _label_ahead(self, means: torch.Tensor) -> None:
+        self._labeler.aim(means)
+        for block in self._source.blocks():
             self._labeler.label(block)
-            self._ledger.follow(block)
-        return self._ledger.totals(points, self._labeler.faults)
 
     @on_card
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
-        points, labels = _place(centers, self.card), self._labeler.labels
-        own = tables.own_distances(self._source, points, labels)
+        points = _place(centers, self.card)
+        own = tables.own_distances(self._source, points, self._labels)
         if self._weights is not None:
             own.masked_fill_(self._weights == 0, 0)
         farthest = pick_farthest(own.cpu().numpy(), None, len(empty))
         if not len(farthest):
             return None
         assert self._ledger is not None
-        rows = self.card.upload(farthest)
-        kept, labels[rows] = labels[rows], self.card.upload(empty[: len(farthest)].astype(np.int32))
+        self._labels, refilled = self._labels.clone(), self._labels.clone()
+        refilled[self.card.upload(farthest)] = self.card.upload(empty[: len(farthest)].astype(np.int32))
         for block in self._source.blocks():
-            self._ledger.follow(block)
-        totals = self._ledger.totals(points, self._labeler.faults)
-        labels[rows] = kept
-        return totals
+            self._ledger.follow(block, refilled)
+        return self._ledger.totals(points, self._labeler.faults)
 
 
 class CudaData(Data):
@@ -92,7 +104,7 @@ class CudaData(Data):
         return CudaSeeder(self._source, self._weights)
 
     def start(self, labels: Any = None) -> CudaRun:
-        """A seeder's labels go unused: the screen that finds them again also gives the rows their leads."""
+        """A seeder's labels go unused: the screen that finds them again also gives the rows their bounds."""
         return CudaRun(self._source, self._weights, self._heaviest)
 
     @on_card
@@ -103,9 +115,9 @@ class CudaData(Data):
             shares, offsets = self.card.upload(totals.weights / source.n)[:, None], means - heaviest
             offsets -= (shares * offsets).sum(0)
             return float(totals.scatters.sum() / source.n + (shares * offsets * offsets).sum().item()) / source.d
-        together = Ledger(source, self._weights.sign(), 1.0, self.card.full(source.n, 0, torch.int32), heaviest)
+        together, labels = Ledger(source, self._weights.sign(), 1.0, heaviest), self.card.full(source.n, 0, torch.int32)
         for block in source.blocks():
-            together.follow(block)
+            together.follow(block, labels)
         whole = together.totals(heaviest, self.card.counters())
         return float(whole.scatters[0] / whole.weights[0]) / source.d
 

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-RUN = tl.constexpr(2048)  # rows that a program looks through
+RUN = tl.constexpr(1024)  # rows that a program looks through
 
 
 class Listing(NamedTuple):
@@ -17,8 +17,8 @@ class Listing(NamedTuple):
     count: torch.Tensor  # starts at zero
 
 
-def runs(n: int) -> tuple[int]:
-    return (triton.cdiv(n, RUN.value),)
+def runs(n: int) -> int:
+    return -(-n // RUN.value)
 
 
 @triton.jit
@@ -27,12 +27,13 @@ def own_run() -> tl.tensor:
 
 
 @triton.jit
-def append(listing: Listing, i: tl.tensor, chosen: tl.tensor) -> None:
+def append(listing: Listing, i: tl.tensor, chosen: tl.tensor) -> tl.tensor:
+    """Add the chosen rows, and return their places."""
     ones = chosen.to(tl.int32)
     count = tl.sum(ones, 0)
-    if count > 0:
-        start = tl.atomic_add(listing.count, count, sem="relaxed")
-        tl.store(listing.rows + start + tl.cumsum(ones, 0) - 1, i, chosen)
+    places = tl.atomic_add(listing.count, count, count > 0, sem="relaxed") + tl.cumsum(ones, 0) - 1
+    tl.store(listing.rows + places, i, chosen)
+    return places
 
 
 @triton.jit

@@ -7,10 +7,10 @@ import torch
 import triton
 
 from fastkmeans.data.cuda import seeding as kernels
+from fastkmeans.data.cuda import tiles
 from fastkmeans.data.cuda.card import on_card
-from fastkmeans.data.cuda.codes import code_width
-from fastkmeans.data.cuda.exact import UNFUSED
 from fastkmeans.data.cuda.labeler import CodedCenters
+from fastkmeans.data.cuda.launch import Launch
 from fastkmeans.data.cuda.lists import Listing, runs
 from fastkmeans.data.cuda.source import Block, Source
 from fastkmeans.data.cuda.tables import own_distances
@@ -18,7 +18,6 @@ from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.kernels.seeding import BLOCK
 
 MARKS = kernels.MARKS.value
-MARKED_ROWS, MEASURED_ROWS = 128, 32  # to a tile
 CLOSE = 2.0**-40  # gains within this share of each other may be parted by rounding alone
 
 
@@ -33,6 +32,12 @@ class CudaSeeder:
         )
         self._trials, self._scale = CodedCenters(source, MARKS), source.frame.values[-1:].clone()
         self._sums, self._n_seeds = self.card.empty(runs(n), torch.float64), 0
+        self._listed, card = self.card.empty(source.block_rows, torch.int32), self.card
+        self._sum_runs, self._draw = Launch(kernels.sum_runs, card), Launch(kernels.draw, card)
+        self._mark_rows = Launch(kernels.mark, card, **tiles.mark(source.d))
+        self._list_marked = Launch(kernels.list_marked, card)
+        self._add_gains = Launch(kernels.add_gains, card, **tiles.measuring(source.d))
+        self._adopt = Launch(kernels.adopt, card, **tiles.measuring(source.d))
         self._add_up()
 
     @property
@@ -40,13 +45,13 @@ class CudaSeeder:
         return self._source.deliver(self._potential.labels)
 
     def _add_up(self) -> None:
-        kernels.sum_runs[runs(self._source.n)](self._potential, self._source.n, self._sums)
+        self._sum_runs(runs(self._source.n), self._potential, self._source.n, self._sums)
         self._total = self._sums.sum()
 
     @on_card
     def draw(self, fractions: Doubles) -> Longs:
         out, goals = self.card.empty(len(fractions), torch.int64), self.card.upload(fractions)
-        kernels.draw[(len(fractions),)](self._potential, self._source.n, self._sums, self._total, goals, out)
+        self._draw(len(fractions), self._potential, self._source.n, self._sums, self._total, goals, out)
         drawn, weights = out.cpu().numpy(), self._potential.weights
         if drawn[0] < 0:  # every row sits on a seed
             drawn[:] = 0 if weights is None else weights.sign().argmax().item()
@@ -62,8 +67,8 @@ class CudaSeeder:
             self._aim(points[batch * MARKS :][:MARKS])
         for block in source.blocks():
             potential = self._mark(block) if stale else self._part(block)
-            args = (block.rows, self._list(block, potential, 1 << t), points, best, self._n_seeds, potential)
-            kernels.adopt[source.resident_grid(block.n, MEASURED_ROWS)](*args, source.d, MEASURED_ROWS, **UNFUSED)
+            marked = self._list(block, potential, 1 << t)
+            self._adopt.striding(block.n, block.rows, marked, points, best, self._n_seeds, potential)
         self._add_up()
         if self._n_seeds == 0 and not self._total.item() < np.inf:
             raise source.not_finite()
@@ -78,9 +83,7 @@ class CudaSeeder:
             for block in source.blocks():
                 potential = self._mark(block)
                 args = (block.rows, self._list(block, potential, -1), self._trials.exact, potential, self._total)
-                kernels.add_gains[source.resident_grid(block.n, MEASURED_ROWS)](
-                    *args, sums[batch], source.d, MEASURED_ROWS, **UNFUSED
-                )
+                self._add_gains.striding(block.n, *args, sums[batch])
         gains = sums.cpu().numpy().ravel()[: len(trials)]
         close = np.flatnonzero(gains >= gains.max() * (1 - CLOSE) - source.n)
         if (trials[close] == trials[close[0]]).all():
@@ -103,12 +106,12 @@ class CudaSeeder:
         return kernels.Potential(*map(block.part, self._potential))
 
     def _mark(self, block: Block) -> kernels.Potential:
-        trials, potential, width = self._trials, self._part(block), code_width(self._source.d)
-        args = (block.codes, block.n, trials.codes, len(trials.exact), trials.peaks, self._scale, potential)
-        kernels.mark[(triton.cdiv(block.n, MARKED_ROWS),)](*args, width, MARKED_ROWS, width if width <= 128 else 64)
+        trials, potential = self._trials, self._part(block)
+        args = (block.codes, block.n, trials.codes, len(trials.exact), trials.motion, self._scale, potential)
+        self._mark_rows.over(block.n, *args)
         return potential
 
     def _list(self, block: Block, potential: kernels.Potential, wanted: int) -> Listing:
-        marked = self._source.new_listing()
-        kernels.list_marked[runs(block.n)](potential.marks, block.n, wanted, marked)
+        marked = Listing(self._listed, self.card.counters())
+        self._list_marked(runs(block.n), potential.marks, block.n, wanted, marked)
         return marked

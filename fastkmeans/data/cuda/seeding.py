@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from fastkmeans.data.cuda.codes import UP, Codes, hold, horizon, tile_floors
+from fastkmeans.data.cuda.codes import UP, Codes, Motion, hold, horizon, tile_floors
 from fastkmeans.data.cuda.exact import Rows, squared_distances
 from fastkmeans.data.cuda.lists import RUN, Listing, append, lowest_bit, own_run, pick
 
@@ -76,7 +76,7 @@ def mark(
     n: tl.tensor,
     trials: Codes,
     count: tl.tensor,
-    peaks: tl.tensor,
+    motion: Motion,
     scale: tl.tensor,
     potential: Potential,
     WIDTH: tl.constexpr,
@@ -86,8 +86,8 @@ def mark(
     i = tl.minimum(tl.program_id(0) * M + tl.arange(0, M), n - 1)
     norms, bits = tl.load(codes.norms + i), tl.arange(0, MARKS)[None, :]
     distances = (tl.sqrt(tl.load(potential.distances + i)) * tl.load(scale)).to(tl.float32) * UP
-    horizons = horizon(norms, tl.load(codes.residuals + i), distances, peaks, WIDTH)
-    floors = tile_floors(hold(codes, i, WIDTH, STEP), norms, trials, 0, MARKS, WIDTH)
+    horizons = horizon(norms, tl.load(codes.residuals + i), distances, motion, WIDTH)
+    floors = tile_floors(hold(codes, i, WIDTH, STEP), norms, trials, 0, count, MARKS, WIDTH)
     tl.store(potential.marks + i, tl.sum(tl.where(~(floors > horizons[:, None]) & (bits < count), 1 << bits, 0), 1))
 
 

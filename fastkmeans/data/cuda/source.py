@@ -11,19 +11,19 @@ import triton
 
 from fastkmeans.data.base import Access
 from fastkmeans.data.cuda.card import Card, tensor_dtype
-from fastkmeans.data.cuda.codes import Codes, code_width, coding_tile, encode_rows
+from fastkmeans.data.cuda.codes import Codes, encode_rows
 from fastkmeans.data.cuda.exact import Rows
-from fastkmeans.data.cuda.lists import Listing
+from fastkmeans.data.cuda.tiles import code_width, row_coding
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels.rows import Array, Doubles, Longs
 
 BLOCK_BYTES = 256 * 2**20
 ROW_MULTIPLE = 16  # keeps every block aligned like the first, so that one compiled kernel serves all
-MAX_BLOCK_ROWS = 2**30  # kernels count rows in int32
-STATE_BYTES = 48  # a row's labels, lead, weight and distance, with temporaries
+MAX_BLOCK_ROWS = 2**29  # kernels count two moves a row in int32
+STATE_BYTES = 48  # a row's labels, bounds, weight and distance, with temporaries
+LISTED_BYTES = 56  # a row's norm, residual, ranks and places in lists
 SAMPLE_ROWS = 64
 TYPICAL_EXPONENT = 4  # a typical row's largest code is near 2^4: 12 bits of range above, and 18 to the subnormals
-PROGRAMS_PER_PROCESSOR = 8
 
 
 class Frame(NamedTuple):
@@ -66,18 +66,22 @@ class Source:
         self.n, self.d = X.shape
         self.dtype = tensor_dtype(X.dtype)
         in_place = self._is_tensor and X.device == card.device and X.is_contiguous()
-        row_bytes = 2 * code_width(self.d) + 16 + (0 if in_place else self.d * self.dtype.itemsize)
+        row_bytes = 2 * code_width(self.d) + LISTED_BYTES + (0 if in_place else self.d * self.dtype.itemsize)
         budget, state = access.memory, self.n * STATE_BYTES
         if budget is None:
             budget = card.room(self.n * row_bytes + state) - state
         if access.reused and self.n * row_bytes <= budget and self.n <= MAX_BLOCK_ROWS:
             self._step, self._n_kept = self.n, 1
         else:
-            # A pass holds one block while it fetches the next.
-            self._step = max(1, min(BLOCK_BYTES, budget // 4) // row_bytes // ROW_MULTIPLE) * ROW_MULTIPLE
-            self._n_kept = budget // (self._step * row_bytes) - 2 if access.reused else 0
+            # A pass holds one block while it fetches the next, and a repair within it one more.
+            self._step = max(1, min(BLOCK_BYTES, budget // 8) // row_bytes // ROW_MULTIPLE) * ROW_MULTIPLE
+            self._n_kept = budget // (self._step * row_bytes) - 3 if access.reused else 0
         self._kept: list[Block] = []
-        self._listed = card.empty(min(self._step, self.n), torch.int32)
+        self.block_rows = min(self._step, self.n)
+
+    @property
+    def is_resident(self) -> bool:
+        return self._n_kept * self._step >= self.n
 
     def blocks(self) -> Iterator[Block]:
         yield from self._kept
@@ -94,7 +98,7 @@ class Source:
         return Rows(values, None if self.factors is None else self.card.upload(self.factors[span]))
 
     def _encode(self, first: int, rows: Rows) -> Block:
-        card, n, tile = self.card, len(rows.entries), coding_tile(self.d)
+        card, n, tile = self.card, len(rows.entries), row_coding(self.d)
         is_code = self.frame.is_identity and rows.entries.data_ptr() % 16 == 0
         words = rows.entries if is_code else card.empty((n, tile["WIDTH"]), torch.float16)
         codes = Codes(words, card.empty(n, torch.float32), card.empty(n, torch.float32))
@@ -112,11 +116,6 @@ class Source:
         rows = np.ascontiguousarray(self.gather(indices), np.float64)
         return rows if self.factors is None else rows * self.factors[indices, None]
 
-    @property
-    def is_narrow(self) -> bool:
-        """Whether float32 holds every value that kernels read."""
-        return self.factors is None and (self.dtype.itemsize <= 2 or self.dtype == torch.float32)
-
     @functools.cached_property
     def frame(self) -> Frame:
         """Medians of a few rows from all over X, so that outliers have no say."""
@@ -131,18 +130,10 @@ class Source:
         radius = math.hypot(*(sample[typical] - origin)) or size
         scale = 2.0 ** min(max(TYPICAL_EXPONENT - math.frexp(size)[1], -400), 400)
         # float16 rows near zero are their own codes, with no residual and no copy.
-        is_identity = self.dtype == torch.float16 and self.is_narrow and self.d == code_width(self.d)
+        is_identity = self.dtype == torch.float16 and self.factors is None and self.d == code_width(self.d)
         is_identity = is_identity and math.hypot(*origin) <= 2 * radius and 2**-6 <= size <= 2**10
         values = np.append(origin * 0, 1.0) if is_identity else np.append(origin, scale)
         return Frame(self.card.upload(values), radius, bool(is_identity))
-
-    def new_listing(self) -> Listing:
-        """An empty list in the place of the last one."""
-        return Listing(self._listed, self.card.counters())
-
-    def resident_grid(self, n: int, tile_rows: int) -> tuple[int]:
-        """Enough programs to fill the card, for a kernel that strides through a list of up to n rows."""
-        return (min(triton.cdiv(n, tile_rows), PROGRAMS_PER_PROCESSOR * self.card.processors),)
 
     def deliver(self, result: torch.Tensor) -> Any:
         """A result in the kind and place of X."""

@@ -1,7 +1,7 @@
 """Running totals of the clusters, touched only by rows that changed cluster.
 
 Terms are offsets from an anchor near the cluster, in fixed point: integer sums do not depend on their order, and a
-row that leaves takes out exactly what it put in. A term in [-1, 1] is split over two int64 of `bits` bits each, which
+row that leaves takes out exactly what it put in. A term in [-1, 1] is split over two int64 of BITS bits each, which
 leaves room for every row of X. Each cluster has its own two units, for weights and for weighted squares.
 """
 
@@ -12,164 +12,129 @@ import triton
 import triton.language as tl
 
 from fastkmeans.data.cuda.exact import Rows, read
-from fastkmeans.data.cuda.lists import Listing, append, own_run, pick
+from fastkmeans.data.cuda.moves import Moves
 
-UNCOUNTED = -1
-# The rows of `summary`. The last holds the count of moves so far, then the fault flag.
+# The rows of `summary`. The last holds the count of movers so far, then the fault flag.
 WEIGHTS, SQUARES, SCATTERS, ERRORS, SHIFTS, PEAK_WEIGHTS, PEAK_SQUARES, NOTES = range(8)
 
 
 class Books(NamedTuple):
-    """Programs write to different stripes, so that few clusters do not mean a queue at each address."""
-
-    offsets: torch.Tensor  # (stripes, k, 2, d) int64: the high and the low parts of the sum of w * (x - anchor)
-    tallies: torch.Tensor  # (stripes, k, 2, 2) int64: the same for the sums of w and of w * |x - anchor|^2
+    offsets: torch.Tensor  # (k, 2, d) int64: the high and the low parts of the sum of w * (x - anchor)
+    tallies: torch.Tensor  # (k, 2, 2) int64: the same for the sums of w and of w * |x - anchor|^2
     anchors: torch.Tensor  # (k, d) float64
     gains: torch.Tensor  # (k, 2) float64 powers of two: one over the square roots of the units
     peaks: torch.Tensor  # (k, 2) int64: the bits of the largest terms that exceeded their units
-    moves: torch.Tensor  # (1,) int64
-
-
-@triton.jit(do_not_specialize=["n"])
-def list_movers(labels: tl.tensor, counted: tl.tensor, weights: tl.tensor, n: tl.tensor, movers: Listing) -> None:
-    i = own_run()
-    moved = tl.load(labels + i, i < n, 0) != tl.load(counted + i, i < n, 0)
-    if weights is not None:
-        moved &= tl.load(weights + i, moved, 0.0) > 0
-    append(movers, i, moved)
+    n_moved: torch.Tensor  # (1,) int64
 
 
 @triton.jit
 def _split(terms: tl.tensor, BITS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits, faster than a conversion."""
+    """Two whole numbers in float64, where a tile's sums of them are exact. Adding 1.5 * 2^52 does the rounding."""
     shifter = tl.full((), 1.5 * 2.0**52, tl.float64)
     scaled = terms * 2.0**BITS
-    high = scaled + shifter
-    low = (scaled - (high - shifter)) * 2.0**BITS + shifter
-    zero = shifter.to(tl.int64, bitcast=True)
-    return high.to(tl.int64, bitcast=True) - zero, low.to(tl.int64, bitcast=True) - zero
+    high = (scaled + shifter) - shifter
+    return high, ((scaled - high) * 2.0**BITS + shifter) - shifter
 
 
 @triton.jit
-def _join(highs: tl.tensor, lows: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    """The sum over the stripes, which lie along the first axis."""
-    return (tl.sum(highs, 0).to(tl.float64) + tl.sum(lows, 0).to(tl.float64) * 2.0**-BITS) * 2.0**-BITS
+def _add(at: tl.tensor, parts: tl.tensor) -> None:
+    sums = tl.sum(parts, 0).to(tl.int64)
+    tl.atomic_add(at, sums, sums != 0, sem="relaxed")
 
 
 @triton.jit
-def _book(
-    rows: Rows,
-    i: tl.tensor,
-    weights: tl.tensor,
-    c: tl.tensor,
-    signs: tl.tensor,
-    books: Books,
-    stripe: tl.tensor,
-    D: tl.constexpr,
-    STEP: tl.constexpr,
-    BITS: tl.constexpr,
+def _tally(
+    books: Books, c: tl.tensor, which: tl.constexpr, terms: tl.tensor, signs: tl.tensor, BITS: tl.constexpr
 ) -> None:
-    """Add rows i, times signs of 1, 0 or -1, to clusters c. All four are columns; `stripe` is its first record."""
-    pair, record, live = tl.arange(0, 2)[None, :], (stripe + c).to(tl.int64), signs != 0
-    factors = weights * tl.load(books.gains + 2 * c) * tl.load(books.gains + 2 * c + 1)
-    squares = tl.zeros((i.shape[0], STEP), tl.float64)
-    for start in range(0, D, STEP):
-        j = start + tl.arange(0, STEP)[None, :]
-        inside = live & (j < D)
-        offsets = read(rows, i, j, inside, D) - tl.load(books.anchors + c.to(tl.int64) * D + j, inside, 0.0)
-        squares += offsets * offsets
-        high, low = _split(offsets * factors, BITS)
-        at = books.offsets + record * (2 * D) + j
-        tl.atomic_add(at, high * signs, inside, sem="relaxed")
-        tl.atomic_add(at + D, low * signs, inside & (low != 0), sem="relaxed")
-    terms = tl.where(pair == 0, weights, weights * tl.sum(squares, 1, keep_dims=True))
-    gains = tl.load(books.gains + 2 * c + pair)
-    shares = terms * gains * gains
-    excess = live & ~(shares <= 1)
-    tl.atomic_max(books.peaks + 2 * c + pair, tl.abs(terms).to(tl.int64, bitcast=True), excess, sem="relaxed")
-    high, low = _split(shares, BITS)
-    low = tl.where((high == 0) & (low == 0) & (terms > 0), 1, low)  # so that a total of zero is truly zero
-    at = books.tallies + record * 4 + pair
-    tl.atomic_add(at, high * signs, live, sem="relaxed")
-    tl.atomic_add(at + 2, low * signs, live & (low != 0), sem="relaxed")
+    gain = tl.load(books.gains + 2 * c + which)
+    shares = terms * gain * gain
+    excess = (signs != 0) & ~(shares <= 1)
+    peaks = books.peaks + 2 * c + which + tl.zeros(terms.shape, tl.int32)
+    tl.atomic_max(peaks, tl.abs(terms).to(tl.int64, bitcast=True), excess, sem="relaxed")
+    high, low = _split(tl.where(shares <= 1, shares, 0.0), BITS)
+    low = tl.where((high == 0) & (low == 0) & (terms > 0), 1.0, low)  # so that a total of zero is truly zero
+    _add(books.tallies + 4 * c + which, high * signs)
+    _add(books.tallies + 4 * c + 2 + which, low * signs)
 
 
-@triton.jit(do_not_specialize=["k", "stripes"])
-def move_rows(
+@triton.jit
+def book_moves(
     rows: Rows,
     weights: tl.tensor,
-    labels: tl.tensor,
-    counted: tl.tensor,
-    movers: Listing,
+    moves: Moves,
     books: Books,
-    k: tl.tensor,
-    stripes: tl.tensor,
     D: tl.constexpr,
     M: tl.constexpr,
     STEP: tl.constexpr,
     BITS: tl.constexpr,
 ) -> None:
-    """Take the listed rows out of the clusters that count them, and put them in those of their labels."""
-    count, stripe = tl.load(movers.count), tl.program_id(0) % stripes * k
-    if tl.program_id(0) == 0:
-        tl.atomic_add(books.moves, count.to(tl.int64), sem="relaxed")
-    for start in range(tl.program_id(0) * M, count, tl.num_programs(0) * M):
-        i, live = pick(movers, start, count, M)
-        i, live = i[:, None], live[:, None]
-        old, new = tl.load(counted + i), tl.load(labels + i)
-        weight = tl.full((M, 1), 1, tl.float64) if weights is None else tl.load(weights + i)
-        # One body serves both directions, so that both round alike.
-        for sign in range(-1, 2, 2):
-            c = tl.where(sign < 0, old, new)
-            signs = tl.where(live & (c >= 0), sign, 0)
-            _book(rows, i, weight, tl.maximum(c, 0), signs, books, stripe, D, STEP, BITS)
-        tl.debug_barrier()  # several warps may have to read the same old label
-        tl.store(counted + i, new, live)
+    """Add the grouped moves to the books. Each program takes consecutive tiles, so that they meet at few addresses."""
+    n_tiles = tl.load(moves.n_tiles)
+    share = tl.cdiv(n_tiles, tl.num_programs(0))
+    for tile in range(tl.program_id(0) * share, tl.minimum((tl.program_id(0) + 1) * share, n_tiles)):
+        c, places = tl.load(moves.owners + tile).to(tl.int64), tile * M + tl.arange(0, M)
+        live = places < tl.load(moves.ends + c)
+        move = tl.load(moves.grouped + places, live, 0)
+        i, signs = move >> 1, tl.where(live, 1 - 2 * (move & 1), 0).to(tl.float64)
+        weight = tl.full((M,), 1, tl.float64) if weights is None else tl.load(weights + i, live, 0.0)
+        factors = signs * weight * tl.load(books.gains + 2 * c) * tl.load(books.gains + 2 * c + 1)
+        squares = tl.zeros((M,), tl.float64)
+        for start in range(0, D, STEP):
+            j = start + tl.arange(0, STEP)
+            anchor = tl.load(books.anchors + c * D + j, j < D, 0.0)
+            offsets = read(rows, i[:, None], j[None, :], live[:, None] & (j < D)[None, :], D) - anchor[None, :]
+            squares += tl.sum(offsets * offsets, 1)
+            high, low = _split(offsets * factors[:, None], BITS)
+            at = books.offsets + c * (2 * D) + tl.minimum(j, D - 1)
+            _add(at, high)
+            _add(at + D, low)
+        _tally(books, c, 0, weight, signs, BITS)
+        _tally(books, c, 1, weight * squares, signs, BITS)
 
 
-@triton.jit(do_not_specialize=["k", "stripes"])
+@triton.jit
+def _join(high: tl.tensor, low: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    return (high.to(tl.float64) + low.to(tl.float64) * 2.0**-BITS) * 2.0**-BITS
+
+
+@triton.jit(do_not_specialize=["k"])
 def summarise(
     books: Books,
     centers: tl.tensor,
     k: tl.tensor,
-    stripes: tl.tensor,
     faults: tl.tensor,
     means: tl.tensor,
     summary: tl.tensor,
     D: tl.constexpr,
-    STRIPES: tl.constexpr,
     STEP: tl.constexpr,
     BITS: tl.constexpr,
 ) -> None:
-    """Write one cluster's mean (its centre if it is empty) and its column of `summary`, which has k + 1."""
+    """Write one cluster's mean (its centre if it is empty or overflowed) and its column of the k + 1 in `summary`."""
     c = tl.program_id(0).to(tl.int64)
-    records, used = tl.arange(0, STRIPES) * k + c, tl.arange(0, STRIPES) < stripes
     weight_gain, square_gain = tl.load(books.gains + 2 * c), tl.load(books.gains + 2 * c + 1)
-    tallies = books.tallies + records * 4
-    weight = _join(tl.load(tallies, used, 0), tl.load(tallies + 2, used, 0), BITS) / weight_gain / weight_gain
-    squares = _join(tl.load(tallies + 1, used, 0), tl.load(tallies + 3, used, 0), BITS) / square_gain / square_gain
-    travelled, missed, shift = (
-        tl.zeros((STEP,), tl.float64),
-        tl.zeros((STEP,), tl.float64),
-        tl.zeros((STEP,), tl.float64),
-    )
+    weight_peak = tl.load(books.peaks + 2 * c).to(tl.float64, bitcast=True)
+    square_peak = tl.load(books.peaks + 2 * c + 1).to(tl.float64, bitcast=True)
+    tallies = books.tallies + 4 * c
+    weight = _join(tl.load(tallies), tl.load(tallies + 2), BITS) / weight_gain / weight_gain
+    squares = _join(tl.load(tallies + 1), tl.load(tallies + 3), BITS) / square_gain / square_gain
+    sound, unit = (weight > 0) & (weight_peak == 0) & (square_peak == 0), 1 / weight_gain / square_gain
+    travelled = tl.zeros((STEP,), tl.float64)
+    missed, shift = travelled, travelled
     for start in range(0, D, STEP):
         j = start + tl.arange(0, STEP)
-        at, inside = books.offsets + records[:, None] * (2 * D) + j[None, :], used[:, None] & (j < D)[None, :]
-        offset = _join(tl.load(at, inside, 0), tl.load(at + D, inside, 0), BITS) / weight_gain / square_gain / weight
+        at = books.offsets + c * (2 * D) + j
+        offset = _join(tl.load(at, j < D, 0), tl.load(at + D, j < D, 0), BITS) * unit / weight
         center, anchor = tl.load(centers + c * D + j, j < D, 0.0), tl.load(books.anchors + c * D + j, j < D, 0.0)
-        mean, gap = tl.where(weight > 0, anchor + offset, center), (anchor - center) + offset
+        mean, gap = tl.where(sound, anchor + offset, center), (anchor - center) + offset
         travelled += offset * offset
         missed += gap * gap
         shift += (mean - center) * (mean - center)
         tl.store(means + c * D + j, mean, j < D)
-    scatter = tl.where(weight > 0, tl.maximum(squares - weight * tl.sum(travelled, 0), 0.0), 0.0)
-    error = tl.where(weight > 0, scatter + weight * tl.sum(missed, 0), 0.0)
-    weight_peak = tl.load(books.peaks + 2 * c).to(tl.float64, bitcast=True)
-    square_peak = tl.load(books.peaks + 2 * c + 1).to(tl.float64, bitcast=True)
+    scatter = tl.where(sound, tl.maximum(squares - weight * tl.sum(travelled, 0), 0.0), 0.0)
+    error = tl.where(sound, scatter + weight * tl.sum(missed, 0), 0.0)
     column = (weight, squares, scatter, error, tl.sum(shift, 0), weight_peak, square_peak)
     for row in tl.static_range(7):
         tl.store(summary + row * (k + 1) + c, column[row])
     if c == 0:
-        tl.store(summary + 7 * (k + 1), tl.load(books.moves).to(tl.float64))
+        tl.store(summary + 7 * (k + 1), tl.load(books.n_moved).to(tl.float64))
         tl.store(summary + 7 * (k + 1) + 1, tl.load(faults).to(tl.float64))
