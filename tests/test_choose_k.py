@@ -5,7 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn import metrics
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_iris, make_blobs
 
 from fastkmeans import choose_k, silhouette_samples, silhouette_score
 
@@ -18,6 +18,11 @@ def test_the_elbow_does_not_depend_on_the_range():
     assert [choice.k for choice in choices] == [12, 12, 12]
     np.testing.assert_array_equal(choices[0].inertias, choices[2].inertias[:15])
     assert np.all(np.diff(choices[2].inertias) <= 0)
+
+
+def test_overlapping_groups_give_a_soft_elbow():
+    choice = choose_k(load_iris().data, random_state=0)
+    assert (choice.k, choice.reason[:12]) == (2, "a soft elbow")
 
 
 def test_a_range_that_is_too_short():

@@ -100,6 +100,7 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
             KMeans(9, init=X[:9], max_iter=12).fit(FORMS["rows"]()), KMeans(9, init=X[:9], max_iter=12).fit(X)
         )
     assert len(calls) > 4
+    client.wait_for_workers(2, timeout=60)  # a cluster that is closed in the middle of a restart can hang
 
 
 def test_errors_surface_with_their_cause(scheduler):

@@ -10,6 +10,7 @@ from fastkmeans import KMeans, kmeans_plusplus
 from fastkmeans.data.base import Access
 from fastkmeans.data.dense import Dense
 from fastkmeans.engine import source
+from fastkmeans.engine.assigner import Follower
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -92,6 +93,26 @@ def test_bounds_hold_while_centres_creep_and_jump(screen, problem):
             np.testing.assert_allclose(totals.means[c], members.mean(axis=0), atol=1e-12 * np.abs(members).max())
         moving = rng.random((k, 1)) < rng.choice([0.1, 1])
         centers = centers + moving * share * (X[rng.choice(len(X), k)] - centers)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bounds_hold_whatever_the_radii_say(screen, seed):
+    rng = np.random.default_rng(seed)
+    X, labels = rng.normal(size=(3000, 2)), np.zeros(3000, np.int32)
+    follower, centers = Follower(source.Source(X, 1, reused=True), labels, reused=True), X[:12].copy()
+    for radius in (9, 0, 0, 0, 9, 1, 0.1, 0):
+        list(follower.follow(centers, np.full(12, float(radius)), lambda rows: True))
+        naive.assert_exact(labels, X, centers)
+        centers = centers + (rng.random((12, 1)) < 0.2) * rng.normal(0, 0.3, (12, 2))
+
+
+@pytest.mark.parametrize("d", [20, 128])
+def test_rows_amid_centres_that_are_all_but_equally_far(screen, d):
+    rng = np.random.default_rng(0)
+    centers = rng.normal(size=(40, d))
+    centers /= np.linalg.norm(centers, axis=1, keepdims=True)
+    X = rng.normal(0, 1e-7, (500, d))
+    naive.assert_exact(Dense(X, None, Access(reused=False)).predict(centers), X, centers)
 
 
 @given(problems(), st.integers(-17, -2))

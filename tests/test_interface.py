@@ -110,6 +110,8 @@ def test_data_frames(library):
     distances = model.fit_transform(frame)
     assert isinstance(distances, library.DataFrame)
     assert list(distances.columns) == ["kmeans0", "kmeans1", "kmeans2"]
+    if not hasattr(cluster.KMeans(3).fit(frame), "feature_names_in_"):
+        pytest.skip("This scikit-learn cannot read the column names of this polars.")
     assert list(model.feature_names_in_) == ["a", "b", "c"]
     np.testing.assert_array_equal(model.labels_, KMeans(3, random_state=0).fit(frame.to_numpy().astype(float)).labels_)
     with pytest.raises(ValueError, match="feature names"):

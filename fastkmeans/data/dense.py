@@ -36,7 +36,7 @@ class DenseRun:
             self._sums = Sums(source, self._weights, labels, centers)
             blocks = source.blocks() if self._given else label_once(source, centers, labels, reused=self._reused)
         else:
-            self._follower = self._follower or Follower(source, centers, labels, reused=self._reused)
+            self._follower = self._follower or Follower(source, labels, reused=self._reused)
             blocks = self._follower.follow(centers, self._sums.radii, self._sums.is_behind)
         for rows in blocks:
             self._sums.follow(rows)

@@ -15,6 +15,7 @@ from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 
 EXPECTED_PASSES = 20
+REVIEWED_PASSES = (8, 32, 128)
 
 
 class Screen(Protocol):
@@ -93,13 +94,27 @@ class Follower:
     It starts on the second pass: first centres are often single rows, whose bounds would not outlive one step.
     """
 
-    def __init__(self, source: Source, centers: Doubles, labels: Ints, *, reused: bool) -> None:
-        self._source, self._labels = source, labels
-        plan = planner.plan(source, centers, passes=EXPECTED_PASSES if reused else 1, labelled=True)
-        self._screen = make_screen(source, centers, plan, reused=reused, bounded=True)
+    def __init__(self, source: Source, labels: Ints, *, reused: bool) -> None:
+        self._source, self._labels, self._reused = source, labels, reused
+        self._kind: planner.Kind | None = None
+        self._passes = 0
+
+    def _plan(self, centers: Doubles) -> None:
+        passes = EXPECTED_PASSES if self._reused else 1
+        plan = planner.plan(self._source, centers, passes=passes, labelled=True, current=self._kind)
+        if plan.kind != self._kind:
+            self.__dict__.pop("_screen", None)  # two sets of bounds would not fit the budget
+            self._kind, self._screen = (
+                plan.kind,
+                make_screen(self._source, centers, plan, reused=self._reused, bounded=True),
+            )
 
     def follow(self, centers: Doubles, radii: Doubles, wanted: Callable[[slice], bool]) -> Iterator[Rows]:
         """Yield, with their labels made right, the blocks that may have changed and those that are `wanted`."""
+        self._passes += 1
+        # Centres can wander to where an integer screen no longer separates them.
+        if self._kind is None or ("int" in self._kind and self._passes in REVIEWED_PASSES):
+            self._plan(centers)
         self._screen.aim(centers, radii)
         blocks = self._source.blocks(lambda rows: self._screen.is_due(rows, self._labels) or wanted(rows))
         return _sweep(self._source, self._screen, blocks, self._labels, labelled=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source, as_rows
+from fastkmeans.kernels import margins
 from fastkmeans.kernels import narrow as kernels
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES
@@ -52,7 +53,7 @@ class NarrowScreen:
         (k, d), n = centers.shape, source.n
         self._source, self._cost = source, cost
         self._has_horizons = bounded and k * k <= MAX_PAIRS_PER_ROW * n
-        self._centers = kernels.Centers(
+        self._centers = margins.Centers(
             exact=centers,
             points=np.full((k + 1, d), np.inf, np.float32),
             columns=np.full((d, round_up(k, LANES)), np.inf, np.float32),
@@ -64,7 +65,7 @@ class NarrowScreen:
             reach=source.reach if int16 else 0.0,
             listed=np.minimum(np.arange(0 if anchored else round_up(k, STEP), dtype=np.int32), k),
         )
-        self._margins = kernels.Margins(
+        self._margins = margins.Margins(
             expiry=np.zeros(n * bounded, np.float32),
             travel=np.zeros(max(k, LANES), np.float32),
             horizons=np.full(max(k, LANES), 0 if self._has_horizons else np.inf, np.float32),
@@ -79,10 +80,10 @@ class NarrowScreen:
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._centers = as_rows(self._centers.exact), self._centers._replace(exact=centers)
         radii, gaps = radii if self._has_horizons else radii[:0], self._scratches.first(1)[0].gaps
-        kernels.aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
+        margins.aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
-        return kernels.is_due(rows.start, rows.stop, self._margins, labels, self._scratches.first(1)[0].due)
+        return margins.is_due(rows.start, rows.stop, self._margins, labels, self._scratches.first(1)[0].due)
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source, k = self._source, len(self._centers.exact)

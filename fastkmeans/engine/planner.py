@@ -18,6 +18,8 @@ Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16",
 
 SETUP_COST = 400_000  # of a screen, which takes about 100 us to set up
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
+SWITCH_GAIN = 1.5
+FAR_CENTER = 8  # times the size of a typical row
 MIN_ANCHORED = 24  # centres
 ANCHOR_REACH = 2.8  # row distances; a tile lists the centres for its farthest row
 MAX_INTEGER_COLUMNS = 2**16  # beyond 2^31 / 127^2 an int32 product overflows
@@ -61,6 +63,11 @@ def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
     return Outlook(float(nearby), int16, _contenders(squares - in_codes, squares + in_codes))
 
 
+def _has_far_centers(source: Source, centers: Doubles) -> bool:
+    """Centres that chase outliers make an integer grid too coarse for the other rows."""
+    return bool(np.abs(centers - source.frame.origin[: source.d]).max() * source.frame.scale > FAR_CENTER)
+
+
 def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: bool) -> dict[Kind, float]:
     n, d, read = source.n, source.d, source.read_cost
     due = 1.0 if passes == 1 else 0.75  # the share of rows that one margin does not clear, over 20 iterations
@@ -90,19 +97,29 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     return costs
 
 
-def plan(source: Source, centers: Doubles, *, passes: int, labelled: bool, prepared: bool = False) -> Plan:
+def plan(
+    source: Source,
+    centers: Doubles,
+    *,
+    passes: int,
+    labelled: bool,
+    prepared: bool = False,
+    current: Kind | None = None,
+) -> Plan:
     """The cheapest way through about `passes` passes.
 
     `labelled` says that rows have labels to start from, and `prepared` that setting up is paid for many times over.
+    The `current` kind is kept unless another is far cheaper, since a change loses the bounds.
     """
     n, (k, d) = source.n, centers.shape
     direct = Plan("direct", k * source.exact_cost + source.read_cost)
     if k == 1 or n < 8 or n * direct.cost * (10 if prepared else min(passes, 10)) < SETUP_COST + 8 * k * d:
         return direct
-    outlook = Outlook(nearby=k, int16=0.2, int8=1.0)
-    if n * passes * narrow.tile_cost(d, k) > SAMPLING_COST and k * d > 100:
+    outlook = Outlook(nearby=k, int16=0.2 if k * d > 100 else np.inf, int8=1.0)
+    if k * d > 100 and (n * passes * narrow.tile_cost(d, k) > SAMPLING_COST or _has_far_centers(source, centers)):
         with np.errstate(all="ignore"):
             outlook = _observe(source, centers, labelled=labelled)
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
+    kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind
     return Plan(kind, costs[kind])

@@ -8,9 +8,9 @@ from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import as_rows
 from fastkmeans.kernels import wide as kernels
+from fastkmeans.kernels.groups import WORD, Bounds, Centers, add_travel, is_due
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
-from fastkmeans.kernels.wide import WORD
 from fastkmeans.parallel import Scratches
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
@@ -71,8 +71,8 @@ class WideScreen:
             points = np.clip((centers - frame.origin[: source.d]) * frame.scale, -1e9, 1e9)
             names[:k] = order_by_neighbourhood(points.astype(np.float32), span)
         positions = np.argsort(names[:k]).astype(np.int32)
-        self._centers = kernels.Centers(centers, panels, names, positions // span, positions, span, n_groups)
-        self._bounds = kernels.Bounds(
+        self._centers = Centers(centers, panels, names, positions // span, positions, span, n_groups)
+        self._bounds = Bounds(
             upper=np.full(source.n * bounded, np.inf, np.float32),
             lower=aligned((source.n * bounded * n_groups + WORD,), np.float32, 0),
             own_travel=np.zeros(k, np.float32),
@@ -87,12 +87,10 @@ class WideScreen:
         previous, self._centers = self._centers.exact, self._centers._replace(exact=centers)
         self._coder.fill_panels(self._centers.panels, centers, self._centers.names)
         if len(self._bounds.upper):
-            kernels.add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
+            add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
-        return kernels.is_due(
-            rows.start, rows.stop, self._centers.n_groups, self._bounds, labels, np.empty(1, np.int64)
-        )
+        return is_due(rows.start, rows.stop, self._centers.n_groups, self._bounds, labels, np.empty(1, np.int64))
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source = self._coder.source

@@ -5,17 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.kernels.claims import claims
-from fastkmeans.kernels.exact import advance, drift, squared_distance
+from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.margins import FAR, Centers, Margins, collect_due, measure_gaps
 from fastkmeans.kernels.memory import (
     append_where,
     get,
     item_size,
     load,
-    load_where,
     lookup,
     pick_rows,
-    prefetch,
     prefetch_row,
     put,
     store,
@@ -39,47 +38,20 @@ from fastkmeans.kernels.simd import (
 )
 from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import (
-    OFFSET_SLACK,
     PAIRS,
     STEP,
     TILE,
-    TINY,
     Grid,
     errors_and_halves,
     pack,
     pack_int16,
-    place_on_grid,
     score,
     score_int16,
     slack,
 )
 from fastkmeans.kernels.vector import Vec
 
-FAR = 1e18  # a distance whose square overflows is at least this
-HORIZON = 3.0  # cluster radii beyond the nearest other centre
 REACH = 2.125  # centres beyond twice a row's distance from its anchor cannot win; the rest buys a margin
-
-
-class Centers(NamedTuple):
-    exact: Doubles  # (k, d)
-    points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
-    columns: Floats  # (d, k rounded up to LANES), padded with infinity
-    grid: Grid
-    reach: float  # the length in the frame that few rows exceed
-    listed: Ints  # the centres that all rows meet, padded to STEP; empty to group the rows by anchor
-
-
-class Margins(NamedTuple):
-    """A row keeps its label while expiry[row] > travel[label]. With no `expiry`, every row is due.
-
-    A row's lead counts no rival farther than the horizon from the row's centre, as if one stood on that rim. So the
-    drift of centres beyond it, such as those that chase outliers, wears down nobody's lead.
-    """
-
-    expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
-    travel: Floats  # (maximum(k, LANES),): the most that a member's lead can have shrunk since the start
-    horizons: Floats  # (maximum(k, LANES),)
-    drifts: Floats  # (k rounded up to LANES,): working memory of `aim`
 
 
 class Scratch(NamedTuple):
@@ -129,28 +101,6 @@ def _two_nearest(halves: Vec, centers: Centers, listed: Ints, count: int, scratc
 
 
 @inlined
-def _collect_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> int:
-    """List the rows that may have changed cluster, as offsets from lo."""
-    count = 0
-    for first in range(lo, hi, LANES):
-        chosen = lane_numbers(LANES) < hi - first
-        if margins.expiry.size:
-            prefetch(labels, first + 1024)
-            prefetch(margins.expiry, first + 1024)
-            travel = lookup(margins.travel, load_where(labels, first, chosen))
-            chosen = chosen & ~(load_where(margins.expiry, first, chosen) > travel)
-        count = append_where(due, count, lane_numbers(LANES) + (first - lo), chosen)
-    return count
-
-
-@kernel
-def is_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> bool:
-    while lo < hi and _collect_due(lo, minimum(lo + TILE, hi), margins, labels, due) == 0:
-        lo += TILE
-    return lo < hi
-
-
-@inlined
 def _group_by_label(lo: int, count: int, labels: Ints, scratch: Scratch) -> None:
     """Counting sort of the due rows. Afterwards cluster c ends at ends[c] of `grouped`."""
     due, ends = scratch.due, scratch.ends
@@ -166,63 +116,6 @@ def _group_by_label(lo: int, count: int, labels: Ints, scratch: Scratch) -> None
         end = get(ends, c)
         put(scratch.grouped, end, get(due, p))
         put(ends, c, end + 1)
-
-
-@inlined
-def _measure_gaps(centers: Centers, anchor: int, gaps: Floats) -> None:
-    d, padded = centers.columns.shape
-    for first in range(0, padded, LANES):
-        sums = splat(np.float32(0), LANES)
-        for j in range(d):
-            gap = load(centers.columns, j * padded + first, LANES) - get(centers.points, anchor * d + j)
-            sums = fma(gap, gap, sums)
-        store(gaps, first, sums)
-
-
-@kernel
-def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins: Margins, gaps: Floats) -> None:
-    """Write the centres in the frame, and add to each cluster's travel its own drift and its rivals' largest.
-
-    `radii` are the clusters' typical sizes, from which horizons are set. Without them horizons stay infinite.
-    """
-    (k, d), padded = centers.exact.shape, centers.columns.shape[1]
-    largest = 0.0
-    for c in range(k):
-        for j in range(d):
-            value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
-            put(centers.points, c * d + j, value)
-            put(centers.columns, j * padded + c, value)
-        put(margins.drifts, c, 0)
-        advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
-        largest = maximum(largest, get(margins.drifts, c))
-    if centers.grid.words.size:
-        place_on_grid(centers.points, centers.reach, centers.grid)
-    for c in range(k):
-        own, rival = np.float64(get(margins.drifts, c)), largest
-        if radii.size:
-            rival = _move_horizon(centers, c, get(radii, c) * frame.scale, margins, gaps)
-        advance(margins.travel, c, own + rival)
-
-
-@inlined
-def _move_horizon(centers: Centers, c: int, radius: float, margins: Margins, gaps: Floats) -> float:
-    """Set the horizon of cluster c. Returns the most that a centre inside it, or the rim, has come closer."""
-    k, d = centers.exact.shape
-    _measure_gaps(centers, c, gaps)
-    nearest, norm = splat(np.float32(FAR * FAR), LANES), 0.0
-    for first in range(0, k, LANES):
-        nearest = minimum(where(lane_numbers(LANES) == c - first, np.inf, load(gaps, first, LANES)), nearest)
-    for j in range(d):
-        value = np.float64(get(centers.points, c * d + j))
-        norm += value * value
-    old, horizon = get(margins.horizons, c), np.float32(minimum(sqrt(least(nearest)) + HORIZON * radius, FAR))
-    put(margins.horizons, c, horizon)
-    rim = (horizon + sqrt(norm) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
-    largest = splat(np.float32(0), LANES)
-    for first in range(0, k, LANES):
-        rivals = ~(load(gaps, first, LANES) > rim * rim) & (lane_numbers(LANES) != c - first)
-        largest = maximum(where(rivals, load(margins.drifts, first, LANES), 0.0), largest)
-    return maximum(greatest(largest), np.float64(old) - horizon + get(margins.drifts, c))
 
 
 @inlined
@@ -299,7 +192,7 @@ def assign(
     anchored, invalid = centers.listed.size == 0, 0
     wide = rows.values.shape[1] * item_size(rows.values) > 32
     for lo, hi in claims(share):
-        count = _collect_due(lo, hi, margins, labels, scratch.due)
+        count = collect_due(lo, hi, margins, labels, scratch.due)
         if anchored:
             _group_by_label(lo, count, labels, scratch)
         order = scratch.grouped if anchored else scratch.due
@@ -308,7 +201,7 @@ def assign(
             if first == end:
                 anchor = get(labels, lo + get(order, first))
                 end = get(scratch.ends, anchor)
-                _measure_gaps(centers, anchor, scratch.gaps)
+                measure_gaps(centers, anchor, scratch.gaps)
             size = minimum(TILE, end - first)
             offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
             store(scratch.numbers, 0, convert(offsets, np.int64) + lo)

@@ -16,13 +16,23 @@ from fastkmeans.kernels.codes import (
     STATS,
     TINY,
     Codes,
-    Panels,
     ceilings,
     encode,
     pair_floor,
     tile_floors,
 )
-from fastkmeans.kernels.exact import advance, drift, squared_distance
+from fastkmeans.kernels.exact import squared_distance
+from fastkmeans.kernels.groups import (
+    DOWN,
+    UP,
+    WORD,
+    Bounds,
+    Centers,
+    collect_due,
+    due_groups,
+    group_end,
+    upper_bound,
+)
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import (
     append_where,
@@ -36,7 +46,7 @@ from fastkmeans.kernels.memory import (
     store,
     store_where,
 )
-from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
+from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
     bits,
     lane,
@@ -54,36 +64,9 @@ from fastkmeans.kernels.simd import (
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 from fastkmeans.kernels.vector import Vec
 
-WORD = 16  # groups whose bounds are checked at once
 TILE = TILE_ROWS * PANEL
-ROUNDING = 2.0**-21  # covers the float32 arithmetic on a bound
-UP, DOWN = np.float32(1 + ROUNDING), np.float32(1 - ROUNDING)
 INFINITY = np.float32(np.inf)
 FAR = 1e36  # a squared distance that overflows is at least this
-
-
-class Centers(NamedTuple):
-    """Centres sit at positions, where neighbours share a group."""
-
-    exact: Doubles  # (k, d)
-    panels: Panels  # by position
-    names: Ints  # (positions,): the centre at each position
-    groups: Ints  # (k,): the group of each centre
-    positions: Ints  # (k,)
-    span: int  # positions in a group, a multiple of PANEL
-    n_groups: int
-
-
-class Bounds(NamedTuple):
-    """Distances in the frame, stored net of the centres' travel so that a skipped row is not written to.
-
-    With no `upper`, every row meets every group.
-    """
-
-    upper: Floats  # (n,): plus own_travel[label], at least the distance to the row's centre
-    lower: Floats  # (n * groups + WORD,): minus group_travel, at most the distance to the group's other centres
-    own_travel: Floats  # (k,)
-    group_travel: Floats  # (groups rounded up to WORD,)
 
 
 class Scratch(NamedTuple):
@@ -103,58 +86,6 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _group_end(group: int, centers: Centers) -> int:
-    return minimum((group + 1) * centers.span, centers.exact.shape[0])
-
-
-@kernel
-def add_travel(previous: Rows, centers: Centers, scale: float, bounds: Bounds) -> None:
-    """Add each centre's drift to its own travel, and the largest in each group to the group's."""
-    for group in range(centers.n_groups):
-        largest = 0.0
-        for position in range(group * centers.span, _group_end(group, centers)):
-            c = get(centers.names, position)
-            moved = drift(previous, centers.exact, c, scale)
-            advance(bounds.own_travel, c, moved)
-            largest = maximum(largest, moved)
-        advance(bounds.group_travel, group, largest)
-
-
-@inlined
-def _upper(bounds: Bounds, i: int, label: int) -> np.float32:
-    travel = get(bounds.own_travel, label)
-    return (get(bounds.upper, i) + travel) * UP + travel * np.float32(ROUNDING)
-
-
-@inlined
-def _due_groups(bounds: Bounds, i: int, first: int, n_groups: int, upper: np.float32) -> int:
-    clear = load(bounds.lower, i * n_groups + first, WORD) > load(bounds.group_travel, first, WORD) + upper
-    return bits(~clear & (lane_numbers(WORD) < n_groups - first))
-
-
-@inlined
-def _collect_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, numbers: Longs) -> tuple[int, int]:
-    """Fill the batch with rows that may have changed cluster. Returns the next row to look at, and their count."""
-    count = 0
-    while lo < hi and count < numbers.size:
-        due = 1
-        if bounds.upper.size:
-            due, upper = 0, _upper(bounds, lo, get(labels, lo))
-            for first in range(0, n_groups, WORD):
-                prefetch(bounds.lower, (lo + 16) * n_groups + first)
-                due |= _due_groups(bounds, lo, first, n_groups, upper)
-        put(numbers, count, lo)
-        count += due != 0
-        lo += 1
-    return lo, count
-
-
-@kernel
-def is_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, numbers: Longs) -> bool:
-    return _collect_due(lo, hi, n_groups, bounds, labels, numbers)[1] > 0
-
-
-@inlined
 def _ceiling(floor: Vec, codes: Codes, source: int, centers: Centers, position: int) -> np.float32:
     stats, at = centers.panels.codes.stats, position * STATS
     length, residual = load(stats, at + LENGTH, 1), load(stats, at + RESIDUAL, 1)
@@ -169,11 +100,11 @@ def _mark_groups(slot: int, codes: Codes, centers: Centers, bounds: Bounds, labe
     if bounded:
         source, position = get(scratch.homes, slot), get(centers.positions, label)
         fresh = sqrt(_ceiling(pair_floor(codes, source, centers.panels, position), codes, source, centers, position))
-        stale = _upper(bounds, i, label)
+        stale = upper_bound(bounds, i, label)
         upper = stale if stale < fresh else fresh * UP
         put(bounds.upper, i, upper - get(bounds.own_travel, label))
     for first in range(0, centers.n_groups, WORD):
-        due = _due_groups(bounds, i, first, centers.n_groups, upper) if bounded else (1 << WORD) - 1
+        due = due_groups(bounds, i, first, centers.n_groups, upper) if bounded else (1 << WORD) - 1
         marked |= due
         put(scratch.marks, first // WORD * batch + slot, due)
         store(scratch.minima, slot * scratch.minima.shape[1] + first, splat(INFINITY, WORD))
@@ -197,7 +128,7 @@ def _meet_group(group: int, count: int, codes: Codes, centers: Centers, scratch:
     store(slots, size, splat(get(slots, 0), TILE_ROWS))
     for p in range(size + TILE_ROWS):
         put(sources, p, get(scratch.homes, get(slots, p)))
-    start, width = group * centers.span, _group_end(group, centers) - group * centers.span
+    start, width = group * centers.span, group_end(group, centers) - group * centers.span
     for first in range(0, size, TILE_ROWS):
         picked, lowest = pick_rows(sources, first, TILE_ROWS), splat(INFINITY, TILE)
         for offset in range(0, width, PANEL):
@@ -229,7 +160,7 @@ def _take_lowest(slot: int, centers: Centers, scratch: Scratch) -> tuple[int, np
     lowest = least(lows)
     group = lane(names, lowest_bit(bits(lows == lowest)))
     found, rest = -1, splat(INFINITY, PANEL)
-    for position in range(group * centers.span, _group_end(group, centers), PANEL):
+    for position in range(group * centers.span, group_end(group, centers), PANEL):
         values = load(floors, row + position, PANEL)
         hit = lowest_bit(bits(values == lowest)) if found < 0 else PANEL
         found = position + hit if hit < PANEL else found
@@ -259,7 +190,7 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
         while open_groups:
             group, rest = first + lowest_bit(open_groups), splat(INFINITY, PANEL)
             open_groups &= open_groups - 1
-            for start in range(group * centers.span, _group_end(group, centers), PANEL):
+            for start in range(group * centers.span, group_end(group, centers), PANEL):
                 floors = load(scratch.floors, slot * scratch.floors.shape[1] + start, PANEL)
                 contenders, rest = bits(floors < limit), minimum(where(floors < limit, INFINITY, floors), rest)
                 while contenders:
@@ -334,7 +265,7 @@ def assign(
     ahead = rows_ahead(codes.words) if cached else rows_ahead(rows.values)
     for lo, hi in claims(share):
         while lo < hi:
-            lo, count = _collect_due(lo, hi, centers.n_groups, bounds, labels, scratch.numbers)
+            lo, count = collect_due(lo, hi, centers.n_groups, bounds, labels, scratch.numbers)
             for slot in range(count):
                 i, later = get(scratch.numbers, slot), get(scratch.numbers, minimum(slot + ahead, count - 1))
                 put(scratch.homes, slot, i if cached else slot)

@@ -11,6 +11,7 @@ from fastkmeans.selection.noise import Noise
 SLOPE_FLOOR = 0.05
 MIN_SHARPNESS = 1.45  # the weakest true elbow of 11 labelled sets scored 1.68, and the worst of 150 sets of noise 1.42
 OVER_NOISE = 1.3
+SOFT_SHARPNESS, SOFT_FALL = 1.2, 0.1  # iris and the Palmer penguins pass these, and none of the 150 sets of noise
 STEEP = 1.5  # times the slope of noise
 NOISE_DRAWS = 3  # of each kind
 GAP_DRAWS = 5
@@ -36,11 +37,8 @@ def _noise_slopes(noise: Noise, ks: list[int]) -> Doubles:
     return np.array([[_slopes(ks, noise.inertias(kind, draw, ks)) for draw in range(NOISE_DRAWS)] for kind in kinds])
 
 
-def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
-    """The k after which the curve flattens most sharply, if it does so more than noise of the same shape and size."""
-    slopes = _slopes(ks, inertias)
-    scores = np.concatenate([[np.nan], _sharpness(slopes), [np.nan]])
-    best = None
+def _sharpest(ks: list[int], scores: Doubles, noise: Noise) -> int | None:
+    """The position of the highest score that noise does not explain."""
     for at in 1 + np.argsort(-scores[1:-1], kind="stable"):
         if scores[at] < MIN_SHARPNESS:
             break
@@ -48,21 +46,48 @@ def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
         chance = np.log(_sharpness(_noise_slopes(noise, ks[at - 1 : at + 2])))
         allowance = chance.std(axis=1, ddof=1).mean() + 0.75 * np.sqrt(ks[at] / noise.n)
         if np.log(scores[at] / OVER_NOISE) > max(chance.mean(axis=1).max(), 0) + allowance:
-            best = at
-            break
-    last = slopes[-1] + SLOPE_FLOOR
-    steepening = best is None or last > STEEP * (slopes[best] + SLOPE_FLOOR)
+            return int(at)
+    return None
+
+
+def _soft(ks: list[int], inertias: Doubles, scores: Doubles, noise: Noise) -> int | None:
+    """The position of a mild bend at 2 or 3 by which the inertia has fallen much further than noise's does.
+
+    A few overlapping groups look like that.
+    """
+    for at in (1, 2) if ks[:4] == [1, 2, 3, 4] else ():
+        if scores[at] >= SOFT_SHARPNESS:
+            by_chance = _noise_slopes(noise, [1, ks[at]]).mean(axis=1).max() * np.log(ks[at])
+            if np.log(inertias[0] / inertias[at]) > by_chance + max(SOFT_FALL, 2 / np.sqrt(noise.n)) * max(
+                by_chance, 1
+            ):
+                return at
+    return None
+
+
+def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
+    """The k after which the curve flattens most sharply, if it does so more than noise of the same shape and size."""
+    slopes = _slopes(ks, inertias)
+    scores = np.concatenate([[np.nan], _sharpness(slopes), [np.nan]])
+    sharp, last = _sharpest(ks, scores, noise), slopes[-1] + SLOPE_FLOOR
+    steepening = sharp is None or last > STEEP * (slopes[sharp] + SLOPE_FLOOR)
     if steepening and last > STEEP * (_noise_slopes(noise, ks[-2:]).max() + SLOPE_FLOOR):
         return Verdict(
             scores, None, f"the range looks too short: at k={ks[-1]} the inertia still falls faster than that of noise"
         )
-    if best is None:
-        return Verdict(scores, None, "there is no elbow: the curve bends no more than that of noise of the same shape")
-    return Verdict(
-        scores,
-        ks[best],
-        f"the inertia falls {scores[best]:.3g} times as steeply just before k={ks[best]} as just after",
-    )
+    if sharp is not None:
+        return Verdict(
+            scores,
+            ks[sharp],
+            f"the inertia falls {scores[sharp]:.3g} times as steeply just before k={ks[sharp]} as just after",
+        )
+    if (soft := _soft(ks, inertias, scores, noise)) is not None:
+        return Verdict(
+            scores,
+            ks[soft],
+            f"a soft elbow: by k={ks[soft]} the inertia has fallen further than that of noise, and then it slows",
+        )
+    return Verdict(scores, None, f"there is no elbow up to k={ks[-1]}: the curve bends no more than that of noise")
 
 
 def highest(ks: list[int], scores: Doubles, name: str) -> Verdict:

@@ -26,5 +26,5 @@ def draw(choice: "Choice", ax: Any) -> Any:
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     ax.set(xlabel="number of clusters, k", ylabel="SSE (inertia)")
-    ax.set_title(textwrap.fill(choice.reason[0].upper() + choice.reason[1:], 56), fontsize="medium")
+    ax.set_title(textwrap.fill(choice.reason[0].upper() + choice.reason[1:], 44), fontsize="medium")
     return ax

@@ -1,0 +1,143 @@
+"""The narrow screen's centres, and the margins by which it skips rows while they move."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans.kernels.exact import advance, drift
+from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.memory import (
+    append_where,
+    get,
+    load,
+    load_where,
+    lookup,
+    prefetch,
+    put,
+    store,
+)
+from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Rows
+from fastkmeans.kernels.simd import (
+    fma,
+    greatest,
+    lane_numbers,
+    least,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    where,
+)
+from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.tiles import (
+    OFFSET_SLACK,
+    TILE,
+    TINY,
+    Grid,
+    place_on_grid,
+    slack,
+)
+
+FAR = 1e18  # a distance whose square overflows is at least this
+HORIZON = 3.0  # cluster radii beyond the nearest other centre
+
+
+class Centers(NamedTuple):
+    exact: Doubles  # (k, d)
+    points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
+    columns: Floats  # (d, k rounded up to LANES), padded with infinity
+    grid: Grid
+    reach: float  # the length in the frame that few rows exceed
+    listed: Ints  # the centres that all rows meet, padded to STEP; empty to group the rows by anchor
+
+
+class Margins(NamedTuple):
+    """A row keeps its label while expiry[row] > travel[label]. With no `expiry`, every row is due.
+
+    A row's lead counts no rival farther than the horizon from the row's centre, as if one stood on that rim. So the
+    drift of centres beyond it, such as those that chase outliers, wears down nobody's lead.
+    """
+
+    expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
+    travel: Floats  # (max(k, LANES),): the most that a member's lead can have shrunk since the start
+    horizons: Floats  # (max(k, LANES),)
+    drifts: Floats  # (k rounded up to LANES,): working memory of `aim`
+
+
+@inlined
+def collect_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> int:
+    """List the rows that may have changed cluster, as offsets from lo."""
+    count = 0
+    for first in range(lo, hi, LANES):
+        chosen = lane_numbers(LANES) < hi - first
+        if margins.expiry.size:
+            prefetch(labels, first + 1024)
+            prefetch(margins.expiry, first + 1024)
+            travel = lookup(margins.travel, load_where(labels, first, chosen))
+            chosen = chosen & ~(load_where(margins.expiry, first, chosen) > travel)
+        count = append_where(due, count, lane_numbers(LANES) + (first - lo), chosen)
+    return count
+
+
+@kernel
+def is_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> bool:
+    while lo < hi and collect_due(lo, minimum(lo + TILE, hi), margins, labels, due) == 0:
+        lo += TILE
+    return lo < hi
+
+
+@inlined
+def measure_gaps(centers: Centers, anchor: int, gaps: Floats) -> None:
+    d, padded = centers.columns.shape
+    for first in range(0, padded, LANES):
+        sums = splat(np.float32(0), LANES)
+        for j in range(d):
+            gap = load(centers.columns, j * padded + first, LANES) - get(centers.points, anchor * d + j)
+            sums = fma(gap, gap, sums)
+        store(gaps, first, sums)
+
+
+@kernel
+def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins: Margins, gaps: Floats) -> None:
+    """Write the centres in the frame, and add to each cluster's travel its own drift and its rivals' largest.
+
+    `radii` are the clusters' typical sizes, from which horizons are set. Without them horizons stay infinite.
+    """
+    (k, d), padded = centers.exact.shape, centers.columns.shape[1]
+    largest = 0.0
+    for c in range(k):
+        for j in range(d):
+            value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
+            put(centers.points, c * d + j, value)
+            put(centers.columns, j * padded + c, value)
+        put(margins.drifts, c, 0)
+        advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
+        largest = maximum(largest, get(margins.drifts, c))
+    if centers.grid.words.size:
+        place_on_grid(centers.points, centers.reach, centers.grid)
+    for c in range(k):
+        own, rival = np.float64(get(margins.drifts, c)), largest
+        if radii.size:
+            rival = _move_horizon(centers, c, get(radii, c) * frame.scale, margins, gaps)
+        advance(margins.travel, c, own + rival)
+
+
+@inlined
+def _move_horizon(centers: Centers, c: int, radius: float, margins: Margins, gaps: Floats) -> float:
+    """Set the horizon of cluster c. Returns the most that a centre inside it, or the rim, has come closer."""
+    k, d = centers.exact.shape
+    measure_gaps(centers, c, gaps)
+    nearest, norm = splat(np.float32(FAR * FAR), LANES), 0.0
+    for first in range(0, k, LANES):
+        nearest = minimum(where(lane_numbers(LANES) == c - first, np.inf, load(gaps, first, LANES)), nearest)
+    for j in range(d):
+        value = np.float64(get(centers.points, c * d + j))
+        norm += value * value
+    old, horizon = get(margins.horizons, c), np.float32(minimum(sqrt(least(nearest)) + HORIZON * radius, FAR))
+    put(margins.horizons, c, horizon)
+    rim = (horizon + sqrt(norm) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
+    largest = splat(np.float32(0), LANES)
+    for first in range(0, k, LANES):
+        rivals = ~(load(gaps, first, LANES) > rim * rim) & (lane_numbers(LANES) != c - first)
+        largest = maximum(where(rivals, load(margins.drifts, first, LANES), 0.0), largest)
+    return maximum(greatest(largest), np.float64(old) - horizon + get(margins.drifts, c))
