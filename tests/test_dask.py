@@ -34,7 +34,7 @@ def client():
 
 @pytest.fixture(params=["threads", "distributed"])
 def scheduler(request):
-    with dask.config.set(scheduler="threads" if request.param == "threads" else request.getfixturevalue("client").get):
+    with dask.config.set(scheduler=request.param), request.getfixturevalue("client").as_current():
         yield
 
 
@@ -95,7 +95,7 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
         return assign(run, centers)
 
     monkeypatch.setattr(ClusterRun, "assign", kill_on_the_fourth)
-    with dask.config.set(scheduler=client.get):
+    with dask.config.set(scheduler="distributed"), client.as_current():
         assert_same_fit(
             KMeans(9, init=X[:9], max_iter=12).fit(FORMS["rows"]()), KMeans(9, init=X[:9], max_iter=12).fit(X)
         )

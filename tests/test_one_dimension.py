@@ -201,5 +201,5 @@ def test_it_is_a_scikit_learn_estimator():
     np.testing.assert_array_equal(
         make_pipeline(StandardScaler(), KMeans1D(3)).fit_predict(VALUES[:, None]), model.labels_
     )
-    frame = KMeans1D(2).set_output(transform="pandas").fit_transform(pd.Series(VALUES, index=range(5, 305)))
+    frame = KMeans1D(2).set_output(transform="pandas").fit_transform(pd.DataFrame(VALUES, index=range(5, 305)))
     assert (list(frame.columns), frame.index[0]) == (["kmeans1d0", "kmeans1d1"], 5)

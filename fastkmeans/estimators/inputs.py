@@ -132,9 +132,9 @@ def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
     if access.device != "cpu":
         if not isinstance(X, np.ndarray) and _library(X) != "torch":
             raise TypeError(f"device={access.device!r} takes dense arrays and tensors, not {type(X).__name__}.")
-        from fastkmeans.data.cuda import CudaData
+        from fastkmeans.data.cuda import open_cuda
 
-        return CudaData(X, check_weights(to_host(sample_weight), X.shape[0]), access)
+        return open_cuda(X, check_weights(to_host(sample_weight), X.shape[0]), access)
     if _library(X) == "torch":
         raise ValueError("X is on a GPU but device='cpu': pass device='cuda', or move X with X.cpu().")
     if _library(X) == "dask":
