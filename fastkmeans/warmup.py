@@ -48,6 +48,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
 
 def _use_estimator(X: Array, metric: str) -> None:
     model = KMeans(3, max_iter=2, random_state=0, metric=metric, effort="best").fit(X)
+    model.predict(X[:1])
     model.transform(X)
     model.nearest(X, 2)
     # Equal centres leave a cluster empty, and far ones make its sums be rebuilt.

@@ -30,7 +30,7 @@ from fastkmeans import KMeans
 X = np.random.default_rng(0).random((200_000, 8), np.float32)
 def fit(): return KMeans(20, random_state=0, max_iter=5, n_jobs=2).fit(X).inertia_
 """
-# One small kernel and its callee stand for all, so that each cold start is short.
+# One small kernel and its callees stand for all, so that each cold start is short.
 PREDICT = """
 import fastkmeans
 from fastkmeans.kernels.exact import assign_directly

@@ -78,6 +78,7 @@ def test_a_fit_publishes_exact_labels_and_their_inertia(screen, problem):
     model = KMeans(k, random_state=0, max_iter=int(rng.choice([1, 3, 20]))).fit(X, sample_weight=weights)
     naive.assert_exact(model.labels_, X, model.cluster_centers_)
     np.testing.assert_array_equal(model.predict(X), model.labels_)
+    np.testing.assert_array_equal(model.predict(X[:3]), model.labels_[:3])
     assert model.inertia_ == pytest.approx(naive.inertia(X, model.cluster_centers_, weights), rel=1e-9, abs=0)
 
 

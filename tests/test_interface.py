@@ -189,6 +189,17 @@ def test_saved_centres_are_all_that_a_model_needs(tmp_path):
         restored.nearest(X, 5)
 
 
+def test_a_few_rows_get_the_same_checks():
+    model = KMeans(3, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(np.full((1, 3), np.nan))
+    with pytest.raises(ValueError, match="2 features"):
+        model.predict(X[:1, :2])
+    model.cluster_centers_[2, 0] = np.nan
+    with pytest.raises(ValueError, match="cluster_centers_ contains NaN"):
+        model.predict(X[:1])
+
+
 def test_the_history_is_the_textbooks():
     history = KMeans(2, init=[[4], [11]]).fit(TEXTBOOK).inertia_history_
     np.testing.assert_allclose(history, [645, 333, 267.855, 150, 150])

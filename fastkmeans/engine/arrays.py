@@ -18,7 +18,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None)
     """An array that starts on a cache line: a vector load that straddles two costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    array = np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % CACHE_LINE)
     if fill is not None:
         array.fill(fill)
     return array

@@ -1,20 +1,22 @@
 """Labels that follow a moving set of centres."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from fastkmeans.engine import planner
 from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.narrow import NarrowScreen
-from fastkmeans.engine.source import Source
+from fastkmeans.engine.source import NATIVE, Source, as_rows
 from fastkmeans.engine.wide import WideScreen
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import exact
-from fastkmeans.kernels.rows import Doubles, Ints, Rows
+from fastkmeans.kernels.rows import Array, Doubles, Ints, Rows
 
 EXPECTED_PASSES = 20
+FEW_ROWS = 16
+DISTINCT_COST = 500_000  # a pass that is cheaper is not worth a search for equal centres
 REVIEWED_PASSES = (8, 32, 128)
 
 
@@ -66,10 +68,27 @@ def _distinct(centers: Doubles) -> Ints:
     )
 
 
+def label_few(X: Array, centers: Any) -> Ints | None:
+    """Labels for a few rows, for which widening and checking the centres would be most of the work.
+
+    None if the rows are too many, or anything about the centres or distances needs a closer look.
+    """
+    if len(X) > FEW_ROWS or type(centers) is not np.ndarray or centers.shape[1:] != X.shape[1:] or not len(centers):
+        return None
+    if centers.dtype not in NATIVE[:2] or not (centers.flags.c_contiguous and centers.flags.aligned):
+        return None
+    labels = np.empty(len(X), np.int32)
+    return (
+        labels
+        if exact.assign_few(as_rows(centers), np.array(X, np.float64, order="C"), labels, np.empty(len(X)))
+        else None
+    )
+
+
 def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) -> Iterator[Rows]:
     """Label X from nothing, and yield each block once its labels are right."""
     plan = planner.plan(source, centers, passes=EXPECTED_PASSES if reused else 1, labelled=False)
-    kept = None if plan.kind == "direct" else _distinct(centers)
+    kept = _distinct(centers) if source.n * plan.cost > DISTINCT_COST else None
     if kept is not None and len(kept) < len(centers):
         for rows in label_once(source, centers[kept], labels, reused=reused):
             block = labels[rows.first : rows.first + len(rows.values)]

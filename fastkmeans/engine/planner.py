@@ -11,7 +11,7 @@ from fastkmeans.engine import narrow, wide
 from fastkmeans.engine.distances import all_distances
 from fastkmeans.engine.source import Source
 from fastkmeans.kernels.rows import Doubles
-from fastkmeans.kernels.target import HAS_INT8_DOT, LANES
+from fastkmeans.kernels.target import HAS_INT8_DOT, LANES, PANEL
 from fastkmeans.kernels.tiles import GRID_RADIUS
 
 Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
@@ -48,7 +48,7 @@ def _contenders(floors: Doubles, ceilings: Doubles) -> float:
 
 
 def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
-    (k, d), sample = centers.shape, source.sample[: max(16, source.n // 512)]
+    (k, d), sample = centers.shape, source.sample
     distances = all_distances(Source(sample, 1, reused=False), centers, np.float64)
     anchors = distances if labelled else distances[:, :: k // narrow.pivot_count(k) or 1]
     nearby = (distances < ANCHOR_REACH * anchors.min(axis=1, keepdims=True)).sum(axis=1).mean()
@@ -91,7 +91,8 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     if int8_usable(d):
         coded = (40 + d / 3 + read) / passes + read / source.dtype.itemsize * (passes > 1)
         settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read)
-        costs["wide int8"] = wide.tile_cost(d, met, int8=True) + coded + settling
+        by_center = 0.7 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
+        costs["wide int8"] = by_center * (wide.tile_cost(d, met, int8=True) + coded + settling)
     if d > MAX_INTEGER_COLUMNS:
         return {kind: cost for kind, cost in costs.items() if "int" not in kind}
     return costs

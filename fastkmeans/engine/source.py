@@ -20,7 +20,8 @@ from fastkmeans.kernels.target import PANEL
 NATIVE = tuple(np.dtype(dtype) for dtype in (np.float64, np.float32, np.float16, np.uint8))
 MIN_BUDGET = 256 * 2**20
 BLOCK_BYTES = 8 * 2**20
-SAMPLE_ROWS = 64
+MIN_SAMPLE = 16
+GOLDEN_STEPS = np.arange(64) * 0.6180339887498949 % 1
 
 
 def _narrowest_native(X: Any) -> np.dtype[Any]:
@@ -137,7 +138,7 @@ class Source:
     @functools.cached_property
     def sample(self) -> Doubles:
         """A few rows from all over X. Steps of the golden ratio fall in with no period of the data."""
-        positions = np.arange(min(SAMPLE_ROWS, self.n)) * 0.6180339887498949 % 1
+        positions = GOLDEN_STEPS[: min(self.n, max(MIN_SAMPLE, self.n // 512))]
         sample = self.take((positions * self.n).astype(np.int64))
         if not np.abs(sample).max() < 1e154:
             raise not_finite(self.X)
@@ -147,12 +148,12 @@ class Source:
     def frame(self) -> Frame:
         """Centred on the typical row and scaled to its size, whatever a few outliers do."""
         sample = self.sample
-        sizes = np.abs(sample - sample.mean(axis=0)).max(axis=1)
-        typical = sample[np.argsort(sizes)[: len(sample) - len(sample) // 8]]
+        sizes = np.abs(sample - sample.sum(axis=0) / len(sample)).max(axis=1)
+        typical = sample[sizes.argsort()[: len(sample) - len(sample) // 8]]
         origin = np.zeros(
             self.d + PANEL, np.float64 if self.dtype == np.float64 or self.factors is not None else np.float32
         )
-        origin[: self.d] = typical.mean(axis=0)
+        origin[: self.d] = typical.sum(axis=0) / len(typical)
         size = np.abs(typical - origin[: self.d]).max() or np.abs(origin).max() or 1.0
         limit = 400 if origin.dtype == np.float64 else 120
         return Frame(origin, 2.0 ** min(max(-math.frexp(size)[1], -limit), limit))
@@ -167,7 +168,7 @@ class Source:
         """A length in the frame that few rows exceed."""
         offsets = self.sample - self.frame.origin[: self.d]
         lengths = np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) * self.frame.scale
-        return float(3 * lengths.max() - 2 * lengths.mean())
+        return float(3 * lengths.max() - 2 * lengths.sum() / len(lengths))
 
     @property
     def spare_bytes(self) -> int:

@@ -64,6 +64,7 @@ class WideScreen:
         affordable = max(1, source.spare_bytes // (4 * source.n))
         span = PANEL * max(-(-count // affordable), -(-MIN_GROUP_WORK // depth)) if bounded else PANEL * min(count, 8)
         n_groups = -(-k // span)
+        n_bounds = k if k <= min(PANEL, affordable) else n_groups
         names = np.zeros(count * PANEL, np.int32)
         names[:k] = np.arange(k)
         if bounded:
@@ -71,10 +72,10 @@ class WideScreen:
             points = np.clip((centers - frame.origin[: source.d]) * frame.scale, -1e9, 1e9)
             names[:k] = order_by_neighbourhood(points.astype(np.float32), span)
         positions = np.argsort(names[:k]).astype(np.int32)
-        self._centers = Centers(centers, panels, names, positions // span, positions, span, n_groups)
+        self._centers = Centers(centers, panels, names, positions // span, positions, span, n_groups, n_bounds)
         self._bounds = Bounds(
             upper=np.full(source.n * bounded, np.inf, np.float32),
-            lower=aligned((source.n * bounded * n_groups + WORD,), np.float32, 0),
+            lower=aligned((source.n * bounded * n_bounds + WORD,), np.float32, 0),
             own_travel=np.zeros(k, np.float32),
             group_travel=np.zeros(round_up(n_groups, WORD), np.float32),
         )
@@ -90,7 +91,7 @@ class WideScreen:
             add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
-        return is_due(rows.start, rows.stop, self._centers.n_groups, self._bounds, labels, np.empty(1, np.int64))
+        return is_due(rows.start, rows.stop, self._centers.n_bounds, self._bounds, labels, np.empty(1, np.int64))
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source = self._coder.source

@@ -15,7 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 from fastkmeans.algorithms.lloyd import Solution
 from fastkmeans.algorithms.seeding import Random, Seeds, choose_seeds
 from fastkmeans.data.base import Access, Data
-from fastkmeans.estimators.inputs import check_centers, check_rows, like_rows, open_data, result_dtype, to_host
+from fastkmeans.engine.assigner import label_few
+from fastkmeans.estimators.inputs import (
+    check_centers,
+    check_rows,
+    is_plain,
+    like_rows,
+    open_data,
+    result_dtype,
+    to_host,
+)
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, is_array_like
 from fastkmeans.kernels.rows import Array, Doubles
 
@@ -73,6 +82,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         -------
         labels : int32 array of shape (n_samples,)
         """
+        fitted, access = vars(self), self._access(reused=False)
+        if is_plain(X) and "feature_names_in_" not in fitted and not access.cosine and access.device == "cpu":
+            labels = label_few(X, fitted.get("cluster_centers_"))
+            if labels is not None:
+                return labels
         _, data, centers = self._open(X)
         return data.predict(centers)
 

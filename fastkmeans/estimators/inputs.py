@@ -4,7 +4,7 @@ NaN and infinity in X are the exception: kernels are safe with them and report t
 """
 
 import sys
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from fastkmeans.data.base import Access, Data
 from fastkmeans.data.local import check_weights, open_local
-from fastkmeans.kernels.rows import Doubles
+from fastkmeans.kernels.rows import Array, Doubles
 
 # Arrays of these dtypes pass as they are; any other becomes the first.
 KEPT_DTYPES = [np.dtype(code) for code in "dfe?bBhHiIqQ"]
@@ -60,6 +60,10 @@ def _canonical(X: Any) -> Any:
     return X
 
 
+def is_plain(X: Any) -> TypeGuard[Array]:
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "fiub"
+
+
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
     """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
     if _library(X) in ELSEWHERE or getattr(X, "is_cuda", False):
@@ -67,7 +71,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     X = to_host(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("Input X contains masked values: drop or impute them.")
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+    if is_plain(X):
         # scikit-learn's checks take longer than predicting a row, and here they have nothing to find.
         if estimator is None:
             return X

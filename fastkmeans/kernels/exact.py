@@ -75,3 +75,20 @@ def own_distances(share: Longs, rows: Rows, centers: Doubles, labels: Ints, out:
             put(out, i, distance)
             invalid += not distance < np.inf
     return invalid
+
+
+@kernel
+def assign_few(centers: Rows, queries: Doubles, labels: Ints, nearest: Doubles) -> bool:
+    """`assign_directly` with the roles swapped, so that the centres are read once and in their own dtype.
+
+    Returns whether every distance was finite.
+    """
+    finite = True
+    for c in range(centers.values.shape[0]):
+        for i in range(labels.size):
+            distance = squared_distance(centers, c, queries, i)
+            finite &= distance < np.inf
+            if c == 0 or distance < get(nearest, i):
+                put(nearest, i, distance)
+                put(labels, i, c)
+    return finite

@@ -38,6 +38,7 @@ class Centers(NamedTuple):
     positions: Ints  # (k,)
     span: int  # positions in a group, a multiple of PANEL
     n_groups: int
+    n_bounds: int  # one for each group, but a lone panel has one for each centre
 
 
 class Bounds(NamedTuple):
@@ -47,7 +48,7 @@ class Bounds(NamedTuple):
     """
 
     upper: Floats  # (n,): plus own_travel[label], at least the distance to the row's centre
-    lower: Floats  # (n * groups + WORD,): minus group_travel, at most the distance to the group's other centres
+    lower: Floats  # (n * n_bounds + WORD,): minus group_travel, at most the distance to the group's other centres
     own_travel: Floats  # (k,)
     group_travel: Floats  # (groups rounded up to WORD,)
 
@@ -67,7 +68,10 @@ def add_travel(previous: Rows, centers: Centers, scale: float, bounds: Bounds) -
             moved = drift(previous, centers.exact, c, scale)
             advance(bounds.own_travel, c, moved)
             largest = maximum(largest, moved)
-        advance(bounds.group_travel, group, largest)
+            if centers.n_bounds > centers.n_groups:
+                advance(bounds.group_travel, position, moved)
+        if centers.n_bounds == centers.n_groups:
+            advance(bounds.group_travel, group, largest)
 
 
 @inlined
@@ -77,22 +81,22 @@ def upper_bound(bounds: Bounds, i: int, label: int) -> np.float32:
 
 
 @inlined
-def due_groups(bounds: Bounds, i: int, first: int, n_groups: int, upper: np.float32) -> int:
-    clear = load(bounds.lower, i * n_groups + first, WORD) > load(bounds.group_travel, first, WORD) + upper
-    return bits(~clear & (lane_numbers(WORD) < n_groups - first))
+def due_groups(bounds: Bounds, i: int, first: int, n_bounds: int, upper: np.float32) -> int:
+    clear = load(bounds.lower, i * n_bounds + first, WORD) > load(bounds.group_travel, first, WORD) + upper
+    return bits(~clear & (lane_numbers(WORD) < n_bounds - first))
 
 
 @inlined
-def collect_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, numbers: Longs) -> tuple[int, int]:
+def collect_due(lo: int, hi: int, n_bounds: int, bounds: Bounds, labels: Ints, numbers: Longs) -> tuple[int, int]:
     """Fill the batch with rows that may have changed cluster. Returns the next row to look at, and their count."""
     count = 0
     while lo < hi and count < numbers.size:
         due = 1
         if bounds.upper.size:
             due, upper = 0, upper_bound(bounds, lo, get(labels, lo))
-            for first in range(0, n_groups, WORD):
-                prefetch(bounds.lower, (lo + 16) * n_groups + first)
-                due |= due_groups(bounds, lo, first, n_groups, upper)
+            for first in range(0, n_bounds, WORD):
+                prefetch(bounds.lower, (lo + 16) * n_bounds + first)
+                due |= due_groups(bounds, lo, first, n_bounds, upper)
         put(numbers, count, lo)
         count += due != 0
         lo += 1
@@ -100,5 +104,5 @@ def collect_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, n
 
 
 @kernel
-def is_due(lo: int, hi: int, n_groups: int, bounds: Bounds, labels: Ints, numbers: Longs) -> bool:
-    return collect_due(lo, hi, n_groups, bounds, labels, numbers)[1] > 0
+def is_due(lo: int, hi: int, n_bounds: int, bounds: Bounds, labels: Ints, numbers: Longs) -> bool:
+    return collect_due(lo, hi, n_bounds, bounds, labels, numbers)[1] > 0

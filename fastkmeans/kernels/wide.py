@@ -104,7 +104,7 @@ def _mark_groups(slot: int, codes: Codes, centers: Centers, bounds: Bounds, labe
         upper = stale if stale < fresh else fresh * UP
         put(bounds.upper, i, upper - get(bounds.own_travel, label))
     for first in range(0, centers.n_groups, WORD):
-        due = due_groups(bounds, i, first, centers.n_groups, upper) if bounded else (1 << WORD) - 1
+        due = due_groups(bounds, i, first, centers.n_bounds, upper) if bounded else (1 << WORD) - 1
         marked |= due
         put(scratch.marks, first // WORD * batch + slot, due)
         store(scratch.minima, slot * scratch.minima.shape[1] + first, splat(INFINITY, WORD))
@@ -203,11 +203,13 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scra
                         limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, limit)
                     home = get(centers.groups, get(centers.names, rival))
                     floor = np.float32(minimum(distance * scale * scale, FAR) - TINY) * DOWN
+                    put(scratch.floors, slot * scratch.floors.shape[1] + rival, floor)
                     put(settled, home, minimum(get(settled, home), floor))
             put(minima, at + group, least(rest))
     for first in range(0, centers.n_groups, WORD):
         store(minima, at + first, minimum(load(settled, first, WORD), load(minima, at + first, WORD)))
         store(settled, first, splat(INFINITY, WORD))
+    put(scratch.floors, slot * scratch.floors.shape[1] + winner, INFINITY)
     put(scratch.leaders, slot, winner)
     put(scratch.limits, slot, limit)
     return nearest
@@ -222,9 +224,11 @@ def _publish(slot: int, centers: Centers, bounds: Bounds, labels: Ints, scratch:
         put(bounds.upper, i, sqrt(get(scratch.limits, slot)) * UP - get(bounds.own_travel, label))
         for first in range(0, centers.n_groups, WORD):
             squares = load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD)
-            lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
             marks = get(scratch.marks, first // WORD * scratch.numbers.size + slot)
-            store_where(bounds.lower, i * centers.n_groups + first, lower, mask_of(marks, WORD))
+            if centers.n_bounds > centers.n_groups:
+                squares, marks = load(scratch.floors, slot * scratch.floors.shape[1], WORD), (1 << centers.n_bounds) - 1
+            lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
+            store_where(bounds.lower, i * centers.n_bounds + first, lower, mask_of(marks, WORD))
 
 
 @inlined
@@ -265,7 +269,7 @@ def assign(
     ahead = rows_ahead(codes.words) if cached else rows_ahead(rows.values)
     for lo, hi in claims(share):
         while lo < hi:
-            lo, count = collect_due(lo, hi, centers.n_groups, bounds, labels, scratch.numbers)
+            lo, count = collect_due(lo, hi, centers.n_bounds, bounds, labels, scratch.numbers)
             for slot in range(count):
                 i, later = get(scratch.numbers, slot), get(scratch.numbers, minimum(slot + ahead, count - 1))
                 put(scratch.homes, slot, i if cached else slot)
