@@ -20,7 +20,7 @@ class Totals(NamedTuple):
 
     @property
     def inertia(self) -> float:
-        return float(self.errors.sum())
+        return float(np.add.reduce(self.errors))
 
     def merge(self, other: "Totals") -> "Totals":
         """The totals of two sets of rows together (Chan, Golub and LeVeque, 1979). `shifts` are not kept up."""
@@ -33,8 +33,8 @@ class Totals(NamedTuple):
     @property
     def variance(self) -> float:
         """The weighted variance of all rows, averaged over the columns."""
-        shares = self.weights / self.weights.sum()
-        offsets = self.means - self.means[shares.argmax()]
-        offsets -= np.einsum("c,cj->j", shares, offsets)
-        between = np.einsum("c,cj,cj->", shares, offsets, offsets)
-        return float(self.scatters.sum() / self.weights.sum() + between) / self.means.shape[1]
+        weight = np.add.reduce(self.weights)
+        offsets = self.means - self.means[self.weights.argmax()]
+        offsets -= np.einsum("c,cj->j", self.weights, offsets) / weight
+        between = np.einsum("c,cj,cj->", self.weights, offsets, offsets)
+        return float((np.add.reduce(self.scatters) + between) / weight) / self.means.shape[1]

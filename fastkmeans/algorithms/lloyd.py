@@ -39,7 +39,7 @@ def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
             tolerance = settings.tol * data.variance(totals)
         full = np.count_nonzero(totals.weights) == len(totals.weights)
         refilled = None if full else run.refill(centers, np.flatnonzero(totals.weights == 0))
-        centers, shift = (refilled or totals).means, float((refilled or totals).shifts.sum())
+        centers, shift = (refilled or totals).means, float(np.add.reduce((refilled or totals).shifts))
         unchanged = totals.n_moved == 0 and refilled is None
         stalled = settings.stall > 0 and refilled is None and history[-1] > history[-2] * (1 - settings.stall)
         _report(settings, iteration, history[-1], unchanged, shift, tolerance)

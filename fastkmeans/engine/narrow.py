@@ -11,7 +11,7 @@ from fastkmeans.kernels import narrow as kernels
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import STEP, TILE, Grid
-from fastkmeans.parallel import Scratches, count_threads
+from fastkmeans.parallel import ROUND_COST, THREAD_COST, Scratches, count_threads
 
 GRAIN = 4096
 MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tenth of the cost of skipping a row each
@@ -21,6 +21,13 @@ ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some ro
 def tile_cost(d: int, k: float, *, int16: bool = False) -> float:
     """The cost of packing one row and comparing it with k centres."""
     return 6 + (d * 8 + round_up(int(k), STEP) * (2.6 + d * (0.3 if int16 else 0.72))) / LANES
+
+
+def anchored_grain(source: Source, k: int, cost: float) -> int:
+    """The rows that are grouped together: many for each anchor, in equal shares for the threads, and brief enough."""
+    wanted = min(max(ROWS_PER_ANCHOR * k, GRAIN), int(ROUND_COST / cost) + 1)
+    threads = count_threads(source.n_jobs) if source.n * cost > THREAD_COST else 1
+    return round_up(source.n // round_up(source.n // wanted + 1, threads) + 1, TILE)
 
 
 def pivot_count(k: int) -> int:
@@ -56,7 +63,7 @@ class NarrowScreen:
         self._centers = margins.Centers(
             exact=centers,
             points=np.full((k + 1, d), np.inf, np.float32),
-            columns=np.full((d, round_up(k, LANES)), np.inf, np.float32),
+            columns=np.full((-(-k // LANES), d, LANES), np.inf, np.float32),
             grid=Grid(
                 np.zeros(((k + 1) * int16, -(-d // 2)), np.int32),
                 np.full((k + 1, 1), -(2**31), np.int32),
@@ -71,10 +78,11 @@ class NarrowScreen:
             horizons=np.full(max(k, LANES), 0 if self._has_horizons else np.inf, np.float32),
             drifts=np.zeros(round_up(k, LANES), np.float32),
         )
-        self._grain = round_up(min(GRAIN, n // 4 + 1), TILE)
-        if anchored:
-            claims = round_up(n // max(ROWS_PER_ANCHOR * k, GRAIN) + 1, count_threads(source.n_jobs))
-            self._grain = round_up(n // claims + 1, TILE)
+        self._grain = (
+            anchored_grain(source, k, cost)
+            if anchored
+            else round_up(min(GRAIN, n // 4 + 1, int(ROUND_COST / cost) + 1), TILE)
+        )
         self._scratches = Scratches(partial(_new_scratch, d, k, self._grain, int16))
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:

@@ -69,7 +69,7 @@ def _has_far_centers(source: Source, centers: Doubles) -> bool:
 
 
 def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: bool) -> dict[Kind, float]:
-    n, d, read = source.n, source.d, source.read_cost
+    d, read = source.d, source.read_cost
     due = 1.0 if passes == 1 else 0.75  # the share of rows that one margin does not clear, over 20 iterations
     met = k if passes == 1 else min(k, 16 + k / 3)  # the centres that bounds by group do not
 
@@ -81,12 +81,12 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     costs: dict[Kind, float] = {}
     costs["narrow"], costs["narrow int16"] = (due * cost for cost in narrow_costs(k))
     if k >= MIN_ANCHORED:
-        gaps = k * (d + 3) / LANES * max(k / n, 1 / narrow.ROWS_PER_ANCHOR) + k * 1.5 / LANES**2
-        grouping = 12 + gaps + (0 if labelled else narrow.tile_cost(d, narrow.pivot_count(k)))
-        fill = 1 + LANES * (k / n + 1 / narrow.ROWS_PER_ANCHOR) / due  # the last tile of each anchor is part empty
-        costs["anchored"], costs["anchored int16"] = (
-            due * (cost * fill + grouping) for cost in narrow_costs(outlook.nearby)
-        )
+        search = 0 if labelled else narrow.tile_cost(d, narrow.pivot_count(k))
+        float32, int16 = narrow_costs(outlook.nearby)
+        anchors = k / narrow.anchored_grain(source, k, min(float32, int16))  # for each row
+        grouping = 12 + search + k * (1.5 * (d + 3) * anchors + 1.5 / LANES) / LANES
+        fill = 1 + 1.5 * LANES * anchors / due  # the last tile of each anchor is part empty
+        costs["anchored"], costs["anchored int16"] = due * (float32 * fill + grouping), due * (int16 * fill + grouping)
     costs["wide"] = due * (d / 4 + read) + wide.tile_cost(d, met, int8=False)
     if int8_usable(d):
         coded = (40 + d / 3 + read) / passes + read / source.dtype.itemsize * (passes > 1)

@@ -116,10 +116,8 @@ class Seeder:
     def _race(self, trials: Doubles) -> int:
         count = len(trials)
         if not self._screened:
-            batches = (trials[start : start + MARKS] for start in range(0, count, MARKS))
-            return int(
-                np.concatenate([self._exact_gains(batch, list(range(len(batch)))) for batch in batches]).argmax()
-            )
+            gains = [gain for at in range(0, count, MARKS) for gain in self._exact_gains(trials[at:], ALL_MARKS)]
+            return gains.index(max(gains))
         if self._screen is None:
             self._screen = (_WideTrials if self._int8 else _NarrowTrials)(self._source, count)
         floors, ceilings = self._screen.screen(trials, self._potential)[:, :count].tolist()
@@ -127,7 +125,7 @@ class Seeder:
         alive = [t for t in range(count) if not ceilings[t] < lead]
         if len(alive) == 1:
             return alive[0]
-        best = alive[int(self._exact_gains(trials, alive).argmax())]
+        best = max(alive, key=self._exact_gains(trials, sum(1 << t for t in alive)).__getitem__)
         self._give_up_int8_if_loose()
         return best
 
@@ -138,11 +136,11 @@ class Seeder:
         if self._int8 and self._wasted > (self._n_seeds + 24) * source.n * source.d / 2:
             self._int8, self._screen = False, None
 
-    def _exact_gains(self, trials: Doubles, chosen: list[int]) -> Doubles:
+    def _exact_gains(self, trials: Doubles, chosen: int) -> list[float]:
+        """The gains of the first MARKS trials; 0 for those outside the bit set."""
         self._gains.fill(0)
-        self._measure(trials, sum(1 << t for t in chosen), -1)
-        gains: Doubles = self._gains[chosen].sum(axis=1)
-        return gains
+        self._measure(trials, chosen & (1 << len(trials)) - 1, -1)
+        return np.add.reduce(self._gains[: len(trials)], axis=1).tolist()
 
     def _measure(self, trials: Doubles, chosen: int, label: int) -> None:
         source = self._source

@@ -125,7 +125,7 @@ class Source:
         block: Rows | None = None,
     ) -> int:
         """Run `kernel(share, rows, *args[, scratch])` over one block, or over all. `cost` is that of a row."""
-        result = 0
+        result, block = 0, block or self._whole
         for rows in self.blocks() if block is None else (block,):
             span = range(rows.first, rows.first + len(rows.values), grain)
             result += parallel.run(kernel, (rows, *args), span, cost, self.n_jobs, scratches)

@@ -14,6 +14,7 @@ from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 from fastkmeans.parallel import Scratches
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
+MAX_FLOORS = 2**21  # for each thread
 MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its bookkeeping outweigh it
 
 
@@ -80,7 +81,10 @@ class WideScreen:
             group_travel=np.zeros(round_up(n_groups, WORD), np.float32),
         )
         # A large batch fills the tiles of groups that few rows need. Without bounds, all tiles are full anyway.
-        batch = round_up(min(max(BATCH_BYTES // (4 * depth), 64), 512, source.n // 8 + 1) if bounded else 48, PANEL)
+        batch = round_up(
+            min(max(min(BATCH_BYTES // (4 * depth), MAX_FLOORS // k), 64), 512, source.n // 8 + 1) if bounded else 48,
+            PANEL,
+        )
         self._grain = min(4 * batch, round_up(source.n // 8 + 1, batch))
         self._scratches = Scratches(partial(_new_scratch, coder, batch, span, len(names), round_up(n_groups, WORD)))
 

@@ -21,7 +21,7 @@ from fastkmeans.estimators.inputs import (
     open_data,
     result_dtype,
 )
-from fastkmeans.estimators.parameters import check_parameters, make_random
+from fastkmeans.estimators.parameters import borrow_random, check_parameters, make_random
 from fastkmeans.kernels.rows import Array, Longs
 from fastkmeans.progress import progress_bar
 
@@ -180,7 +180,7 @@ class KMeans(CenterModel):
         return self
 
     def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:
-        random = make_random(self.random_state)
+        random = (make_random if callable(self.init) else borrow_random)(self.random_state)
         best = self._descend(rows, data, settings, random)
         for _ in range(n_starts - 1):
             solution = self._descend(rows, data, settings, random)
@@ -295,6 +295,6 @@ def kmeans_plusplus(
             f"n_samples {rows.shape[0]}."
         )
     data = open_data(rows, sample_weight, Access(n_jobs))
-    seeds = choose_seeds(data, int(n_clusters), make_random(random_state), "k-means++", n_local_trials)
+    seeds = choose_seeds(data, int(n_clusters), borrow_random(random_state), "k-means++", n_local_trials)
     assert seeds.indices is not None
     return seeds.centers.astype(result_dtype(rows)), seeds.indices

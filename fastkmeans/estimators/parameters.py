@@ -1,6 +1,7 @@
 """Checks of parameters, worded as scikit-learn words them."""
 
 import re
+import threading
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from sklearn.utils import check_random_state
 
 from fastkmeans.algorithms.seeding import Random
 from fastkmeans.errors import InvalidParameterError
+
+_lender = threading.local()
 
 
 class Rule(NamedTuple):
@@ -80,3 +83,13 @@ def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, 
 
 def make_random(random_state: int | Random | None) -> Random:
     return random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
+
+
+def borrow_random(random_state: int | Random | None) -> Random:
+    """The same draws, valid until this thread borrows again. Making a RandomState takes a fifth of a tiny fit."""
+    if not isinstance(random_state, int):
+        return make_random(random_state)
+    if not hasattr(_lender, "state"):
+        _lender.state = np.random.RandomState()
+    _lender.state.seed(random_state)
+    return _lender.state

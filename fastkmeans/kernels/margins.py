@@ -45,7 +45,7 @@ HORIZON = 3.0  # cluster radii beyond the nearest other centre
 class Centers(NamedTuple):
     exact: Doubles  # (k, d)
     points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
-    columns: Floats  # (d, k rounded up to LANES), padded with infinity
+    columns: Floats  # (k / LANES rounded up, d, LANES), padded with infinity
     grid: Grid
     reach: float  # the length in the frame that few rows exceed
     listed: Ints  # the centres that all rows meet, padded to STEP; empty to group the rows by anchor
@@ -88,11 +88,11 @@ def is_due(lo: int, hi: int, margins: Margins, labels: Ints, due: Ints) -> bool:
 
 @inlined
 def measure_gaps(centers: Centers, anchor: int, gaps: Floats) -> None:
-    d, padded = centers.columns.shape
-    for first in range(0, padded, LANES):
+    k, d = centers.exact.shape
+    for first in range(0, k, LANES):
         sums = splat(np.float32(0), LANES)
         for j in range(d):
-            gap = load(centers.columns, j * padded + first, LANES) - get(centers.points, anchor * d + j)
+            gap = load(centers.columns, first * d + j * LANES, LANES) - get(centers.points, anchor * d + j)
             sums = fma(gap, gap, sums)
         store(gaps, first, sums)
 
@@ -103,13 +103,13 @@ def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins:
 
     `radii` are the clusters' typical sizes, from which horizons are set. Without them horizons stay infinite.
     """
-    (k, d), padded = centers.exact.shape, centers.columns.shape[1]
+    k, d = centers.exact.shape
     largest = 0.0
     for c in range(k):
         for j in range(d):
             value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
             put(centers.points, c * d + j, value)
-            put(centers.columns, j * padded + c, value)
+            put(centers.columns, (c // LANES * d + j) * LANES + c % LANES, value)
         put(margins.drifts, c, 0)
         advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
         largest = maximum(largest, get(margins.drifts, c))
