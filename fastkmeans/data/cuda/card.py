@@ -74,7 +74,8 @@ class Card:
         properties = torch.cuda.get_device_properties(device)
         self.device, self.processors = device, properties.multi_processor_count
         self.shared_bytes: int = properties.shared_memory_per_multiprocessor
-        self._zeros, self._used = None, ZEROS
+        self._zeros: torch.Tensor | None = None
+        self._used = 0
 
     def room(self, wanted: int) -> int:
         """Bytes that may be taken. PyTorch's idle blocks are slow to count, so only if `wanted` needs them."""

@@ -67,7 +67,7 @@ def draw(
         run, rest = tl.where(reached, start + place, run), tl.where(reached, left, rest)
         goal -= tl.sum(terms, 0)
     place, _ = _passing(_run_terms(potential, tl.maximum(run, 0), n), rest)
-    tl.store(drawn + tl.program_id(0), tl.where(run < 0, -1, run.to(tl.int64) * RUN + place))
+    tl.store(drawn + tl.program_id(0), tl.where(run < 0, -1, run.to(tl.int64) * RUN + place))  # type: ignore[attr-defined]
 
 
 @triton.jit(do_not_specialize=["n", "count"])
