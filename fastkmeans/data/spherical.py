@@ -30,7 +30,7 @@ class SphericalRun:
 
     @property
     def labels(self) -> Any:
-        labels = self._run.labels.copy()
+        labels = self._run.labels + 0  # a copy, of an array or a tensor
         labels[self._blank] = 0
         return labels
 
@@ -85,7 +85,8 @@ class Spherical(Data):
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:
         distances, indices = self._rows.nearest(directions(centers), count)
-        indices[self._blank] = np.arange(count)
+        for c in range(count):
+            indices[self._blank, c] = c
         return self._as_cosine(distances), indices
 
     def _as_cosine(self, distances: Doubles) -> Doubles:
