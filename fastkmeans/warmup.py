@@ -31,6 +31,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
         Each has its own kernels.
     """
     random, metrics = np.random.default_rng(0), list(metrics)
+    _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
     for dtype in dtypes:
         narrow, wide = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
         for metric in metrics:

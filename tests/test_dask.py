@@ -18,6 +18,7 @@ X = naive.blobs(6000, 5, n_blobs=4, spread=9)
 WEIGHTS = (np.arange(len(X)) % 3) * (np.arange(len(X)) > 2000)
 FORMS = {
     "rows": lambda: da.from_array(X, chunks=(2000, 5)),
+    "many chunks": lambda: da.from_array(X, chunks=(600, 5)),
     "columns": lambda: da.from_array(X, chunks=(4000, 2)),
     "empty chunks": lambda: da.from_array(X, chunks=((0, 1, 2999, 0, 3000), 5)),
     "unknown sizes": lambda: (rows := da.from_array(X, chunks=(2500, 5)))[rows[:, 0] < np.inf],

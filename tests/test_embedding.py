@@ -134,6 +134,24 @@ def test_importing_compiles_nothing_and_loads_no_extra(installed):
     assert not list(installed["cwd"].rglob("*.nbc"))
 
 
+def test_after_warm_up_nothing_is_left_to_compile():
+    script = """
+import sys, fastkmeans, numba, scipy.sparse
+def variants():
+    modules = [module for name, module in sys.modules.items() if name.startswith("fastkmeans.kernels.")]
+    kernels = {value for module in modules for value in vars(module).values() if numba.extending.is_jitted(value)}
+    return {(kernel.__name__, str(signature)) for kernel in kernels for signature in kernel.signatures}
+fastkmeans.warm_up([np.float32], ["euclidean"])
+before = variants()
+for rows, k in [(X[:100], 3), (X[:30_000], 50), (X.reshape(-1, 400), 200), (scipy.sparse.csr_array(X[:500]), 4)]:
+    for options in ({}, {"init": "random", "n_init": 1}, {"effort": "fast"}):
+        model = KMeans(k, max_iter=3, **options).fit(rows)
+        model.predict(rows), model.predict(rows[:1]), model.transform(rows), model.nearest(rows, 2), model.score(rows)
+print(variants() - before)
+"""
+    assert python(PRELUDE + script) == "set()"
+
+
 def test_no_writable_folder(installed):
     """Files stand where the folders would be, since permissions do not stop root."""
     blocked = installed["cwd"] / "fastkmeans/kernels/__pycache__"

@@ -60,8 +60,6 @@ def choose_seeds(
     data: Data, k: int, random: Random, init: str, n_trials: int | None = None, tick: Callable[[], object] | None = None
 ) -> Seeds:
     """Seeds by name. Streamed data is seeded on a sample, which costs one pass rather than k."""
-    if data.weights is not None and not data.weights.any():
-        raise ValueError("Every row of positive sample_weight is zero, and metric='cosine' needs a direction.")
     if not data.streamed:
         return greedy_plusplus(data, k, random, n_trials, tick) if init == "k-means++" else random_rows(data, k, random)
     generator = spawn(random)

@@ -3,7 +3,7 @@
 import contextlib
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -20,6 +20,8 @@ from fastkmeans.kernels.rows import Array, Doubles, Longs
 from fastkmeans.totals import Totals
 
 INLINE_BYTES = 2**22
+FAN_IN = 8  # totals that one task, or the client, merges
+Report = tuple[Totals, tuple[int, ...]]  # with checksums of the labels
 
 
 class Shard:
@@ -47,7 +49,7 @@ class Shard:
         yield run, run.assign(np.array(centers))
         self._runs = {token: run}
 
-    def assign(self, token: str, centers: Doubles) -> tuple[Totals, tuple[int, int]]:
+    def assign(self, token: str, centers: Doubles) -> Report:
         """The totals, and two checksums of the labels in place of a count of moves, which would depend on the past."""
         with self._run_at(token, centers) as (run, totals):
             labels = run.labels if self._data.weights is None else run.labels[self._data.weights > 0]
@@ -84,6 +86,19 @@ def _call(method: Callable[..., Any], *args: Any) -> Any:
     return dask.delayed(method, pure=False)(*args)
 
 
+def _merge_reports(reports: Sequence[Report]) -> Report:
+    parts, checksums = zip(*reports, strict=True)
+    return reduce(Totals.merge, parts), sum(checksums, ())
+
+
+def _complete(totals: Totals, centers: Doubles) -> Totals:
+    """Check and fill in what only the totals of all shards can tell."""
+    if not totals.weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number: sample_weight is all zero.")
+    steps = totals.means - centers
+    return totals._replace(shifts=np.einsum("cj,cj->c", steps, steps))
+
+
 class ClusterRun:
     def __init__(self, data: "Cluster") -> None:
         self._data, self._token = data, uuid.uuid4().hex
@@ -94,9 +109,12 @@ class ClusterRun:
         return self._data.predict(self._centers)
 
     def assign(self, centers: Doubles) -> Totals:
-        parts, checksums = zip(*self._data.each(Shard.assign, self._token, centers), strict=True)
+        tasks = self._data.tasks(Shard.assign, self._token, centers)
+        while len(tasks) > FAN_IN:
+            tasks = [_call(_merge_reports, tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+        totals, checksums = _merge_reports(dask.compute(*tasks, optimize_graph=False))
         changed, self._checksums, self._centers = checksums != self._checksums, checksums, centers
-        return self._data.merge(parts, centers)._replace(n_moved=int(changed))
+        return _complete(totals, centers)._replace(n_moved=int(changed))
 
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
         offers = self._data.each(Shard.farthest, self._token, centers, len(empty))
@@ -109,7 +127,7 @@ class ClusterRun:
             _call(Shard.refill, shard, self._token, centers, share)
             for shard, share in zip(self._data.shards, shares, strict=True)
         ]
-        return self._data.merge(dask.compute(*tasks), centers)
+        return _complete(reduce(Totals.merge, dask.compute(*tasks)), centers)
 
 
 class Cluster(Data):
@@ -142,17 +160,14 @@ class Cluster(Data):
             self._shards = list(dask.persist(*shards)) if keep else shards
         return self._shards
 
-    def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
+    def tasks(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         # An argument that is a task of its own reaches each worker once, but costs a round of scheduling.
         large = [isinstance(arg, np.ndarray) and arg.nbytes * len(self.shards) > INLINE_BYTES for arg in args]
         shared = [dask.delayed(arg, traverse=False) if apart else arg for arg, apart in zip(args, large, strict=True)]
-        return dask.compute(*(_call(method, shard, *shared) for shard in self.shards), optimize_graph=False)
+        return [_call(method, shard, *shared) for shard in self.shards]
 
-    def merge(self, parts: tuple[Totals, ...], centers: Doubles) -> Totals:
-        totals = reduce(Totals.merge, parts)
-        if not totals.weights.any():
-            raise ValueError("Sample weights must contain at least one non-zero number: sample_weight is all zero.")
-        return totals._replace(shifts=np.einsum("cj,cj->c", *[totals.means - centers] * 2))
+    def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
+        return dask.compute(*self.tasks(method, *args), optimize_graph=False)
 
     def on_subset(self, indices: Longs, function: Callable[[Data], Result]) -> Result:
         """The rows are gathered on one worker. `indices` ascend."""

@@ -169,6 +169,8 @@ class KMeans(CenterModel):
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             reused = self.effort != "fast" or rows.shape[0] <= training_rows(k)
             data = open_data(rows, sample_weight, self._access(reused=reused))
+            if data.weights is not None and not data.weights.any():
+                raise ValueError("Every row of positive weight is zero, and metric='cosine' needs a direction.")
             steps = n_starts * (self.max_iter + k * isinstance(self.init, str))
             with progress_bar(self.progress, "KMeans", steps) as tick:
                 full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
