@@ -92,9 +92,9 @@ class Dense(Data):
                 plan = planner.plan(batch, centers, passes=1, labelled=False, prepared=True)
                 screens.append(make_screen(batch, centers, plan, reused=False, bounded=False))
             (rows,), sums = batch.blocks(), Sums(batch, UNWEIGHTED, labels, centers, repaired=False)
-            screens[0].aim(centers, UNWEIGHTED)
+            screens[0].aim(centers, np.empty(0))
             if screens[0].assign(rows, labels, labelled=False):
-                raise not_finite(source.X)
+                raise not_finite(source.X)  # which names the row in X, not in the batch
             sums.follow(rows)
             return sums.totals(centers)
 

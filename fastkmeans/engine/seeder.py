@@ -76,7 +76,7 @@ class Seeder:
     """Before the first seed every row is at distance 1, so that a draw goes by weight alone."""
 
     def __init__(self, source: Source, weights: Doubles, n_trials: int) -> None:
-        self._source, self._n_trials, n = source, n_trials, source.n
+        self._source, n = source, source.n
         padded = round_up(n, BLOCK)
         distances, reach = np.ones(padded), np.empty(padded, np.float32)
         distances[n:], reach[n:] = 0, -np.inf
