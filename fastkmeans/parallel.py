@@ -1,18 +1,20 @@
 """The choice between running a kernel inline and on threads."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import joblib
 import numpy as np
 
+from fastkmeans.crew import Crew
+from fastkmeans.kernels.jit import Pinned
+
 # Costs throughout the package are estimates in CPU cycles on one core.
-# Two threads broke even with one at about 200 us of work.
+# Two threads broke even with one at about 200 us of work, and at a tenth of that while the helper was awake.
 THREAD_COST = 700_000
+AWAKE_SHARE = 0.15
 # Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.
 ROUND_COST = 600_000_000
 
@@ -31,54 +33,43 @@ def count_threads(n_jobs: int | None) -> int:
     return max(1, cores + 1 + int(n_jobs or -1))
 
 
-@functools.cache
-def _pool(size: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, thread_name_prefix="fastkmeans")
-
-
-if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+_crew = functools.cache(Crew)
+if hasattr(os, "register_at_fork"):  # a child inherits the crew but not its threads
+    os.register_at_fork(after_in_child=_crew.cache_clear)
     os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
-class Scratches(list[Any]):
-    """Working memory for a kernel, made on demand, one for each thread."""
+class Task:
+    """A kernel that covers a range, with working memory for each thread. Its arguments must keep their types."""
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
+    def __init__(
+        self, kernel: Callable[..., int], n_jobs: int | None, new_scratch: Callable[[], Any] | None = None
+    ) -> None:
+        self._kernel, self._n_jobs, self._new_scratch = Pinned(kernel), n_jobs, new_scratch
+        self.scratches = [] if new_scratch is None else [new_scratch()]
 
-    def first(self, count: int) -> list[Any]:
-        while len(self) < count:
-            self.append(self._make())
-        return self[:count]
+    @functools.cached_property
+    def _available(self) -> int:
+        return count_threads(self._n_jobs)
 
+    def run(self, args: tuple[Any, ...], span: range, cost: float) -> int:
+        """Call `kernel(share, *args[, scratch])` until `span` is covered, and add up what the calls return.
 
-def run(
-    kernel: Callable[..., int],
-    args: tuple[Any, ...],
-    span: range,
-    cost: float,
-    n_jobs: int | None,
-    scratches: Scratches | None = None,
-) -> int:
-    """Call `kernel(share, *args[, scratch])` until `span` is covered, and add up what the calls return.
-
-    Threads claim `span.step` items at a time. `cost` is that of one item.
-    """
-    work = cost * (span.stop - span.start)
-    if work < THREAD_COST:
+        Threads claim `span.step` items at a time. `cost` is that of one item.
+        """
         share = np.array((span.start, span.stop, span.step), np.int64)
-        return kernel(share, *args) if scratches is None else kernel(share, *args, scratches.first(1)[0])
-    available = count_threads(n_jobs)
-    threads = min(available, len(span), 1 + int(work / THREAD_COST))
-    extras = [()] * threads if scratches is None else [(scratch,) for scratch in scratches.first(threads)]
-    stride = span.step * threads * max(1, int(ROUND_COST / (cost * span.step)))
-    result = 0
-    for start in range(span.start, span.stop, stride):
-        share = np.array((start, min(start + stride, span.stop), span.step), np.int64)
-        helpers: list[Future[int]] = []
-        with contextlib.suppress(RuntimeError):  # pools take no work once the main thread has ended
-            helpers.extend(_pool(available - 1).submit(kernel, share, *args, *extra) for extra in extras[1:])
-        result += kernel(share, *args, *extras[0])
-        result += sum(helper.result() for helper in helpers if not helper.cancel())
-    return result
+        # A task that runs again is one of a series, which repays waking the helpers.
+        least = THREAD_COST if self._kernel.code is None else THREAD_COST * AWAKE_SHARE
+        first = (share, *args, *self.scratches[:1])
+        code, work = self._kernel.resolve(first), cost * (span.stop - span.start)
+        if work < least:
+            return code(*first)
+        threads = min(self._available, len(span), 1 + int(work / least))
+        while self._new_scratch and len(self.scratches) < threads:
+            self.scratches.append(self._new_scratch())
+        stride, result = span.step * threads * max(1, int(ROUND_COST / (cost * span.step))), 0
+        for start in range(span.start, span.stop, stride):
+            share[0], share[1] = start, min(start + stride, span.stop)
+            calls = [(share, *args, *self.scratches[at : at + 1]) for at in range(threads)]
+            result += code(*first) if threads == 1 else _crew(self._available - 1).share(code, calls)
+        return result

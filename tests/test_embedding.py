@@ -20,7 +20,7 @@ import pytest
 from scipy import sparse
 
 import fastkmeans
-from fastkmeans import KMeans, parallel
+from fastkmeans import KMeans
 
 X = naive.blobs(30_000, 8, dtype=np.float32)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs fork or POSIX signals.")
@@ -194,7 +194,6 @@ def test_a_thousand_fits_leak_neither_memory_nor_threads(always_threaded):
     try:
         for _ in range(1000):
             model.fit(X[:3000])
-        parallel._pool(1).submit(int).result()  # cancelled calls hold their arrays until the pool gets to them
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()

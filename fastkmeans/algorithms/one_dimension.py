@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans import parallel
 from fastkmeans.kernels import one_dimension as kernels
 from fastkmeans.kernels.one_dimension import BLOCK, Line
 from fastkmeans.kernels.rows import Array, Doubles, Longs
+from fastkmeans.parallel import Task
 
 # Values are scaled to 2**PEAK and weights to 1, with this floor, so that no product in the kernels leaves float64.
 PEAK = 400
@@ -78,8 +78,8 @@ def _tabulate(values: Doubles, weights: Doubles, n_jobs: int | None) -> Line:
     values, weights = np.concatenate((values, padding)), np.concatenate((weights, padding))
     blocks = -(-n // BLOCK)
     ends, spans = np.empty((n, 2, 3)), np.empty(((blocks - 1).bit_length() + 1, blocks, 3))
-    parallel.run(kernels.fill_ends, (values, weights, ends), range(0, blocks, 256), 2 * BLOCK * JOIN_COST, n_jobs)
-    parallel.run(kernels.fill_spans, (values, ends, spans), range(len(spans)), blocks * JOIN_COST, n_jobs)
+    Task(kernels.fill_ends, n_jobs).run((values, weights, ends), range(0, blocks, 256), 2 * BLOCK * JOIN_COST)
+    Task(kernels.fill_spans, n_jobs).run((values, ends, spans), range(len(spans)), blocks * JOIN_COST)
     return values, weights, ends, spans
 
 

@@ -45,7 +45,12 @@ class DenseRun:
     def own_squares(self, centers: Doubles) -> Doubles:
         """Each row's squared distance to the centre of its label."""
         source, squares = self._source, np.empty(self._source.n)
-        source.run(exact.own_distances, (centers, self.labels, squares), 1024, source.exact_cost + source.read_cost)
+        source.run(
+            source.task(exact.own_distances),
+            (centers, self.labels, squares),
+            1024,
+            source.exact_cost + source.read_cost,
+        )
         return squares
 
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:

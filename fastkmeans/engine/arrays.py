@@ -22,3 +22,10 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None)
     if fill is not None:
         array.fill(fill)
     return array
+
+
+def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """A contiguous view that kernels cannot write to. One compiled variant then serves every array of its dtype."""
+    view = np.ascontiguousarray(array).view(dtype or array.dtype)
+    view.setflags(write=False)
+    return view

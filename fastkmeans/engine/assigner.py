@@ -35,7 +35,7 @@ class DirectScreen:
     """No screen at all, for work too small to repay one."""
 
     def __init__(self, source: Source, cost: float) -> None:
-        self._source, self._cost = source, cost
+        self._source, self._cost, self._assign = source, cost, source.task(exact.assign_directly)
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         self._centers = centers
@@ -44,7 +44,7 @@ class DirectScreen:
         return True
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
-        return self._source.run(exact.assign_directly, (self._centers, labels), 16, self._cost, block=rows)
+        return self._source.run(self._assign, (self._centers, labels), 16, self._cost, block=rows)
 
 
 def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused: bool, bounded: bool) -> Screen:

@@ -6,9 +6,9 @@ from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import codes as kernels
 from fastkmeans.kernels.codes import STATS, Codes, Panels
+from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Floats, Ints
 from fastkmeans.kernels.target import PANEL
-from fastkmeans.parallel import Scratches
 
 CACHE_SHARE = 0.75  # of the budget; bounds get the rest
 
@@ -20,11 +20,11 @@ class Coder:
         self.source, self.int8 = source, int8
         self._dtype, self._per_word = np.dtype(np.int32 if int8 else np.float32), 4 if int8 else 1
         self._padded = round_up(source.d, PANEL)
-        self._buffer = self.new_buffer()
+        self._buffer, self._fill_panels = self.new_buffer(), Pinned(kernels.fill_panels)
         keep = int8 and cached and source.n * self._padded <= CACHE_SHARE * source.budget
         if keep and source.codes is None:
             codes, cost = self.new_codes(source.n), 30 + source.d / 4 + source.read_cost
-            source.run(kernels.encode_rows, (source.frame, codes), 512, cost, Scratches(self.new_buffer))
+            source.run(source.task(kernels.encode_rows, self.new_buffer), (source.frame, codes), 512, cost)
             source.codes = codes
         self.cache = source.codes if keep and source.codes is not None else self.new_codes(0)
 
@@ -44,4 +44,4 @@ class Coder:
         return Panels(codes, words, aligned((count // PANEL, STATS, PANEL), np.float32), aligned((count,), self._dtype))
 
     def fill_panels(self, panels: Panels, centers: Doubles, names: Ints) -> None:
-        kernels.fill_panels(as_rows(centers), names, self.source.center_frame, panels, self._buffer)
+        self._fill_panels(as_rows(centers), names, self.source.center_frame, panels, self._buffer)

@@ -10,7 +10,6 @@ from fastkmeans.errors import not_finite
 from fastkmeans.kernels import distances as kernels
 from fastkmeans.kernels.rows import Array, Doubles
 from fastkmeans.kernels.target import LANES, TILE_ROWS
-from fastkmeans.parallel import Scratches
 
 
 def lay_out(centers: Doubles, dtype: DTypeLike) -> kernels.Columns:
@@ -24,8 +23,8 @@ def lay_out(centers: Doubles, dtype: DTypeLike) -> kernels.Columns:
 def all_distances(source: Source, centers: Doubles, dtype: DTypeLike) -> Array:
     columns, out = lay_out(centers, dtype), new_distances(source.n, len(centers), dtype)
     batch = round_up(min(source.n, 64), TILE_ROWS)
-    scratches = Scratches(lambda: aligned((batch, round_up(source.d, LANES)), dtype, 0))
+    task = source.task(kernels.fill_distances, lambda: aligned((batch, round_up(source.d, LANES)), dtype, 0))
     cost = len(columns.panels) * (source.d + 20) * out.itemsize / 6 + source.read_cost
-    if source.run(kernels.fill_distances, (columns, out), 8 * batch, cost, scratches):
+    if source.run(task, (columns, out), 8 * batch, cost):
         raise not_finite(source.X)
     return out

@@ -8,10 +8,11 @@ from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import margins
 from fastkmeans.kernels import narrow as kernels
+from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import STEP, TILE, Grid
-from fastkmeans.parallel import ROUND_COST, THREAD_COST, Scratches, count_threads
+from fastkmeans.parallel import ROUND_COST, THREAD_COST, count_threads
 
 GRAIN = 4096
 MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tenth of the cost of skipping a row each
@@ -63,7 +64,7 @@ class NarrowScreen:
         self._centers = margins.Centers(
             exact=centers,
             points=np.full((k + 1, d), np.inf, np.float32),
-            columns=np.full((-(-k // LANES), d, LANES), np.inf, np.float32),
+            columns=np.full((-(-k // LANES) * (anchored or self._has_horizons), d, LANES), np.inf, np.float32),
             grid=Grid(
                 np.zeros(((k + 1) * int16, -(-d // 2)), np.int32),
                 np.full((k + 1, 1), -(2**31), np.int32),
@@ -81,17 +82,18 @@ class NarrowScreen:
         self._grain = (
             anchored_grain(source, k, cost)
             if anchored
-            else round_up(min(GRAIN, n // 4 + 1, int(ROUND_COST / cost) + 1), TILE)
+            else round_up(min(GRAIN, n // 12 + 1, int(ROUND_COST / cost) + 1), TILE)
         )
-        self._scratches = Scratches(partial(_new_scratch, d, k, self._grain, int16))
+        self._assign = source.task(kernels.assign, partial(_new_scratch, d, k, self._grain, int16))
+        self._aim = Pinned(margins.aim)
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
-        previous, self._centers = as_rows(self._centers.exact), self._centers._replace(exact=centers)
-        radii, gaps = radii if self._has_horizons else radii[:0], self._scratches.first(1)[0].gaps
-        margins.aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
+        previous, self._centers = as_rows(self._centers.exact), margins.Centers(centers, *self._centers[1:])
+        radii, gaps = radii if self._has_horizons else radii[:0], self._assign.scratches[0].gaps
+        self._aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
-        return margins.is_due(rows.start, rows.stop, self._margins, labels, self._scratches.first(1)[0].due)
+        return margins.is_due(rows.start, rows.stop, self._margins, labels, self._assign.scratches[0].due)
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source, k = self._source, len(self._centers.exact)
@@ -99,6 +101,6 @@ class NarrowScreen:
             pivots = np.linspace(0, k - 1, pivot_count(k)).astype(np.int32)
             args = (source.frame, self._centers._replace(listed=pivots), self._margins, labels)
             cost = tile_cost(source.d, len(pivots))
-            source.run(kernels.assign, args, min(self._grain, GRAIN), cost, self._scratches, rows)
+            source.run(self._assign, args, min(self._grain, GRAIN), cost, rows)
         args = (source.frame, self._centers, self._margins, labels)
-        return source.run(kernels.assign, args, self._grain, self._cost, self._scratches, rows)
+        return source.run(self._assign, args, self._grain, self._cost, rows)

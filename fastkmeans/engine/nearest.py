@@ -11,7 +11,6 @@ from fastkmeans.errors import not_finite
 from fastkmeans.kernels import nearest as kernels
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
-from fastkmeans.parallel import Scratches
 
 BATCH = 32  # rows
 
@@ -34,6 +33,6 @@ def rank_centers(coder: Coder, centers: Doubles, count: int) -> tuple[Doubles, L
 
     ranking = kernels.Ranking(new_distances(n, count), np.empty((n, count), np.int64))
     cost = wide.tile_cost(source.d, k, int8=coder.int8) + count * (30 + source.exact_cost)
-    if source.run(kernels.rank, (source.frame, centers, panels, ranking), 4 * batch, cost, Scratches(new_scratch)):
+    if source.run(source.task(kernels.rank, new_scratch), (source.frame, centers, panels, ranking), 4 * batch, cost):
         raise not_finite(source.X)
     return ranking.distances, ranking.indices

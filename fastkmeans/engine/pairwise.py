@@ -11,7 +11,6 @@ from fastkmeans.errors import not_finite
 from fastkmeans.kernels import distances as kernels
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.kernels.target import LANES, TILE_ROWS
-from fastkmeans.parallel import Scratches
 
 CHUNK_BYTES = 2**19  # of points, which every tile of rows reads again from the L2 cache
 MAX_PANELS = 256  # terms in a float32 sum
@@ -39,7 +38,7 @@ def distance_sums(source: Source, labels: Longs) -> Iterator[Doubles]:
     ranks = np.arange(len(owners)) - (np.cumsum(panel_counts) - panel_counts)[owners]
     firsts, ends = (np.cumsum(sizes) - sizes)[owners] + ranks * LANES, np.cumsum(sizes)[owners]
     step = min(MAX_PANELS, CHUNK_BYTES // (d * LANES * np.dtype(dtype).itemsize) + 1)
-    scratches = Scratches(lambda: aligned((TILE_ROWS, round_up(d, LANES)), dtype, 0))
+    task = source.task(kernels.sum_distances, lambda: aligned((TILE_ROWS, round_up(d, LANES)), dtype, 0))
     start, carried = 0, np.zeros(source.n)
     while start < len(owners):
         stop = min(start + step, int(np.searchsorted(owners, owners[start] + MAX_RUNS)))
@@ -50,9 +49,7 @@ def distance_sums(source: Source, labels: Longs) -> Iterator[Doubles]:
             kernels.Segments(panels, (slots < limits).astype(dtype).ravel(), runs),
             np.empty((len(runs), source.n)),
         )
-        source.run(
-            kernels.sum_distances, (segments, sums), 256, len(panels) * (d + 10) * panels.itemsize / 5, scratches
-        )
+        source.run(task, (segments, sums), 256, len(panels) * (d + 10) * panels.itemsize / 5)
         if not sums.max() < np.inf:
             raise not_finite(source.X)
         sums[0] += carried

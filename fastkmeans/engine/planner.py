@@ -16,7 +16,7 @@ from fastkmeans.kernels.tiles import GRID_RADIUS
 
 Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
 
-SETUP_COST = 400_000  # of a screen, which takes about 100 us to set up
+SETUP_COST = 300_000  # of a screen, which takes about 80 us to set up
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
 SWITCH_GAIN = 1.5
 FAR_CENTER = 8  # times the size of a typical row
@@ -116,10 +116,14 @@ def plan(
     direct = Plan("direct", k * source.exact_cost + source.read_cost)
     if k == 1 or n < 8 or n * direct.cost * (10 if prepared else min(passes, 10)) < SETUP_COST + 8 * k * d:
         return direct
-    outlook = Outlook(nearby=k, int16=0.2 if k * d > 100 else np.inf, int8=1.0)
-    if k * d > 100 and (n * passes * narrow.tile_cost(d, k) > SAMPLING_COST or _has_far_centers(source, centers)):
+    work = n * (10 if prepared else passes) * narrow.tile_cost(d, k)
+    if k * d > 100 and work > SAMPLING_COST:
         with np.errstate(all="ignore"):
             outlook = _observe(source, centers, labelled=labelled)
+    elif k * d > 100 and work > SETUP_COST and not _has_far_centers(source, centers):
+        outlook = Outlook(nearby=k, int16=0.2, int8=1.0)
+    else:
+        outlook = Outlook(nearby=k, int16=np.inf, int8=np.inf)
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind

@@ -1,5 +1,7 @@
 """The rows' side of k-means++: their distances to the seeds so far, and the race between trial seeds."""
 
+from functools import partial
+
 import numpy as np
 
 from fastkmeans.engine import planner
@@ -8,11 +10,12 @@ from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import seeding as kernels
+from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Floats, Longs
 from fastkmeans.kernels.seeding import BLOCK, MARKS
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 from fastkmeans.kernels.tiles import STEP, TILE
-from fastkmeans.parallel import Scratches
+from fastkmeans.parallel import Task
 
 ALL_MARKS = 2**MARKS - 1
 MIN_SCREENED_COST = 100_000  # of measuring all trials on all rows; a screen costs about 25 us a step to call
@@ -25,49 +28,58 @@ class _NarrowTrials:
         listed = np.arange(round_up(n_trials, STEP), dtype=np.int32)
         self._trials = kernels.Trials(np.full((MARKS, d), np.inf, np.float32), np.zeros(MARKS, np.float32), listed)
         self._cost = 0.5 + len(listed) * (2 * d + 4) / (3 * LANES) + d / 3
-        self.scratches = _scratches(round_up(d, STEP) * TILE, Coder(source, int8=False, cached=False))
+        new_scratch = partial(_new_scratch, round_up(d, STEP) * TILE, Coder(source, int8=False, cached=False))
+        self._task = source.task(kernels.screen_narrow, new_scratch)
         size = round_up(source.n, TILE) * d
         self._cache: Floats = aligned((size if 4 * size <= source.spare_bytes else 0,), np.float32)
         if len(self._cache):
-            source.run(kernels.pack_rows, (source.frame, self._cache), 4096, 2 + d + source.read_cost, self.scratches)
+            source.run(
+                source.task(kernels.pack_rows, new_scratch),
+                (source.frame, self._cache),
+                _grain(source),
+                2 + d + source.read_cost,
+            )
 
     def screen(self, trials: Doubles, potential: kernels.Potential) -> Doubles:
         source = self._source
         kernels.place_trials(trials, *source.center_frame, self._trials.points, self._trials.errors)
         args = (source.frame, self._cache, self._trials, potential)
-        source.run(kernels.screen_narrow, args, 4096, self._cost, self.scratches)
-        return _drain(self.scratches).reshape(2, MARKS, TILE).sum(axis=2)
+        source.run(self._task, args, _grain(source), self._cost)
+        return _drain(self._task).reshape(2, MARKS, TILE).sum(axis=2)
 
 
 class _WideTrials:
     def __init__(self, source: Source, n_trials: int) -> None:
         self._coder = Coder(source, int8=True, cached=True)
         self._panels, self._names = self._coder.new_panels(n_trials), np.arange(MARKS, dtype=np.int32)
-        self.scratches = _scratches(round_up(source.d, PANEL), self._coder)
+        self._task = source.task(kernels.screen_wide, partial(_new_scratch, round_up(source.d, PANEL), self._coder))
 
     def screen(self, trials: Doubles, potential: kernels.Potential) -> Doubles:
         source = self._coder.source
         self._coder.fill_panels(self._panels, trials, self._names)
         args = (source.frame, self._coder.cache, self._panels, potential)
-        source.run(kernels.screen_wide, args, 1024, 10 + source.d / 6, self.scratches)
-        return _drain(self.scratches)[:, :PANEL]
+        source.run(self._task, args, min(_grain(source), 1024), 10 + source.d / 6)
+        return _drain(self._task)[:, :PANEL]
 
 
-def _scratches(tile_size: int, coder: Coder) -> Scratches:
-    return Scratches(
-        lambda: kernels.Scratch(
-            aligned((2, TILE * MARKS), np.float64, 0),
-            np.empty(TILE, np.int64),
-            aligned((tile_size,), np.float32),
-            coder.new_codes(TILE_ROWS),
-        )
+def _grain(source: Source) -> int:
+    return round_up(min(source.n // 12 + 1, 4096), TILE)
+
+
+def _new_scratch(tile_size: int, coder: Coder) -> kernels.Scratch:
+    return kernels.Scratch(
+        aligned((2, TILE * MARKS), np.float64, 0),
+        np.empty(TILE, np.int64),
+        aligned((tile_size,), np.float32),
+        coder.new_codes(TILE_ROWS),
     )
 
 
-def _drain(scratches: Scratches) -> Doubles:
+def _drain(task: Task) -> Doubles:
     """The threads' brackets added up, leaving theirs at zero."""
-    gains: Doubles = sum((scratch.gains for scratch in scratches[1:]), scratches[0].gains.copy())
-    for scratch in scratches:
+    gains: Doubles = np.zeros((2, TILE * MARKS))
+    for scratch in task.scratches:
+        gains += scratch.gains
         scratch.gains.fill(0)
     return gains
 
@@ -92,12 +104,12 @@ class Seeder:
         self._screen: _NarrowTrials | _WideTrials | None = None
         self._scale = source.frame.scale if self._screened else 1.0
         grain = self._grain = round_up(min(n // 8 + 1, 16384), BLOCK)
-        self._marked = Scratches(lambda: np.empty(grain, np.int64))
+        self._task, self._draw = source.task(kernels.measure, lambda: np.empty(grain, np.int64)), Pinned(kernels.draw)
         self._n_seeds, self._measured, self._wasted = 0, n, 0.0
 
     def draw(self, fractions: Doubles) -> Longs:
         drawn = np.empty(len(fractions), np.int64)
-        kernels.draw(self._potential, fractions, self._running, drawn)
+        self._draw(self._potential, fractions, self._running, drawn)
         if not self._running[-1] < np.inf:
             raise not_finite(self._source.X)
         if self._running[-1] == 0:  # every row sits on a seed
@@ -147,4 +159,4 @@ class Seeder:
         share = 2 / (self._n_seeds + 1) if self._screened else 1
         cost = chosen.bit_count() * (0.1 + share * (source.exact_cost + source.read_cost + 20))
         args = (self._scale, trials, chosen, label, self._potential, self._gains)
-        self._measured = source.run(kernels.measure, args, self._grain, cost, self._marked)
+        self._measured = source.run(self._task, args, self._grain, cost)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastkmeans import parallel
-from fastkmeans.engine.arrays import round_up
+from fastkmeans.engine.arrays import read_only, round_up
 from fastkmeans.engine.capacity import usable_memory
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels.codes import Codes
 from fastkmeans.kernels.rows import Array, Doubles, Frame, Longs, Rows
 from fastkmeans.kernels.seeding import BLOCK
 from fastkmeans.kernels.target import PANEL
+from fastkmeans.parallel import Task
 
 NATIVE = tuple(np.dtype(dtype) for dtype in (np.float64, np.float32, np.float16, np.uint8))
 MIN_BUDGET = 256 * 2**20
@@ -40,10 +40,7 @@ def _narrowest_native(X: Any) -> np.dtype[Any]:
 
 
 def as_rows(values: Array, first: int = 0, factors: Doubles | None = None) -> Rows:
-    """A read-only view, so that X cannot be written and one compiled variant serves every array."""
-    view = values.view(np.uint16 if values.dtype == np.float16 else values.dtype, np.ndarray)
-    view.flags.writeable = False
-    return Rows(view, first, factors)
+    return Rows(read_only(values, np.uint16 if values.dtype.char == "e" else None), first, factors)
 
 
 def _is_mapped(X: Any) -> bool:
@@ -115,20 +112,14 @@ class Source:
                 out[inside] = self.X[first : last + 1][indices[inside] - first]
         return out
 
-    def run(
-        self,
-        kernel: Callable[..., int],
-        args: tuple[Any, ...],
-        grain: int,
-        cost: float,
-        scratches: parallel.Scratches | None = None,
-        block: Rows | None = None,
-    ) -> int:
+    def task(self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None) -> Task:
+        return Task(kernel, self.n_jobs, new_scratch)
+
+    def run(self, task: Task, args: tuple[Any, ...], grain: int, cost: float, block: Rows | None = None) -> int:
         """Run `kernel(share, rows, *args[, scratch])` over one block, or over all. `cost` is that of a row."""
         result, block = 0, block or self._whole
         for rows in self.blocks() if block is None else (block,):
-            span = range(rows.first, rows.first + len(rows.values), grain)
-            result += parallel.run(kernel, (rows, *args), span, cost, self.n_jobs, scratches)
+            result += task.run((rows, *args), range(rows.first, rows.first + len(rows.values), grain), cost)
         return result
 
     def take(self, indices: Longs) -> Doubles:

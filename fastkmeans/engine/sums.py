@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fastkmeans import parallel
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import sums as kernels
+from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.totals import Totals
 
@@ -34,24 +34,24 @@ class Sums:
         self._moving = 1.0  # the share of rows that the next pass is expected to move
         self._moved = 0
         self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
-        self._movers = parallel.Scratches(lambda: np.empty(2 * kernels.STRIPE_RUN, np.int64))
+        self._move = source.task(kernels.move_rows, lambda: np.empty(2 * kernels.STRIPE_RUN, np.int64))
+        self._summarise, self._move_cost = Pinned(kernels.summarise), 4 * source.exact_cost + source.read_cost
 
     def is_behind(self, rows: slice) -> bool:
         return not np.array_equal(self._labels[rows], self._ledger.counted[rows])
 
     def follow(self, rows: Rows) -> None:
         """Apply the moves of one block."""
-        source, stripes = self._source, len(self._ledger.records)
-        cost = len(rows.values) / stripes * (0.5 + self._moving * (4 * source.exact_cost + source.read_cost))
-        args = (rows, self._weights, self._labels, self._ledger)
-        self._moved += parallel.run(kernels.move_rows, args, range(stripes), cost, source.n_jobs, self._movers)
+        stripes = len(self._ledger.records)
+        cost = len(rows.values) / stripes * (0.5 + self._moving * self._move_cost)
+        self._moved += self._move.run((rows, self._weights, self._labels, self._ledger), range(stripes), cost)
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been followed."""
-        means, summary = np.empty_like(centers), np.empty((6, len(centers)))
+        means, summary = np.empty(centers.shape), np.empty((6, len(centers)))
         moved = self._moved
         for _ in range(MAX_REBUILDS):
-            worn = kernels.summarise(self._ledger, centers, means, summary)
+            worn = self._summarise(self._ledger, centers, means, summary)
             if worn < 0:
                 raise not_finite(self._source.X)
             if worn == 0 or not self._repaired or not self._rebuild(summary[kernels.WORN], means):

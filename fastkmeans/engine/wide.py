@@ -9,9 +9,9 @@ from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import as_rows
 from fastkmeans.kernels import wide as kernels
 from fastkmeans.kernels.groups import WORD, Bounds, Centers, add_travel, is_due
+from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
-from fastkmeans.parallel import Scratches
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
 MAX_FLOORS = 2**21  # for each thread
@@ -86,13 +86,14 @@ class WideScreen:
             PANEL,
         )
         self._grain = min(4 * batch, round_up(source.n // 8 + 1, batch))
-        self._scratches = Scratches(partial(_new_scratch, coder, batch, span, len(names), round_up(n_groups, WORD)))
+        new_scratch = partial(_new_scratch, coder, batch, span, len(names), round_up(n_groups, WORD))
+        self._assign, self._add_travel = source.task(kernels.assign, new_scratch), Pinned(add_travel)
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
-        previous, self._centers = self._centers.exact, self._centers._replace(exact=centers)
+        previous, self._centers = self._centers.exact, Centers(centers, *self._centers[1:])
         self._coder.fill_panels(self._centers.panels, centers, self._centers.names)
         if len(self._bounds.upper):
-            add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
+            self._add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
         return is_due(rows.start, rows.stop, self._centers.n_bounds, self._bounds, labels, np.empty(1, np.int64))
@@ -100,4 +101,4 @@ class WideScreen:
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source = self._coder.source
         args = (source.frame, self._coder.cache, self._centers, self._bounds, labels)
-        return source.run(kernels.assign, args, self._grain, self._cost, self._scratches, rows)
+        return source.run(self._assign, args, self._grain, self._cost, rows)

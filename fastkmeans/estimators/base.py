@@ -87,7 +87,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             labels = label_few(X, fitted.get("cluster_centers_"))
             if labels is not None:
                 return labels
-        _, data, centers = self._open(X)
+        # Sparse rows touch few of the centres' values, so widening them all would be most of the work.
+        _, data, centers = self._open(X, copy=access.cosine or not hasattr(X, "indptr"))
         return data.predict(centers)
 
     def transform(self, X: ArrayLike) -> Any:
@@ -162,13 +163,15 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _open(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> tuple[Any, Data, Doubles]:
+    def _open(
+        self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, copy: bool = True
+    ) -> tuple[Any, Data, Doubles]:
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
         access = self._access(reused=False)
         check_parameters(type(self).__name__, {name: vars(self)[name] for name in READING if name in vars(self)})
         # People assign to cluster_centers_, so it is input like any other.
-        centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_")
+        centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_", copy=copy)
         self.__dict__.setdefault("n_features_in_", centers.shape[1])
         rows = check_rows(X, self, reset=False)
         if rows.shape[1] != centers.shape[1]:

@@ -7,11 +7,13 @@ import sys
 from typing import Any, TypeGuard
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from fastkmeans.data.base import Access, Data
 from fastkmeans.data.local import check_weights, open_local
+from fastkmeans.data.sparse import canonical
 from fastkmeans.kernels.rows import Array, Doubles
 
 # Arrays of these dtypes pass as they are; any other becomes the first.
@@ -48,20 +50,12 @@ def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any
     return rows
 
 
-def _canonical(X: Any) -> Any:
-    """CSR that kernels can trust, sharing X's arrays where they are fit."""
-    if X.dtype not in (np.float32, np.float64):
-        X = X.astype(result_dtype(X))
-    X = type(X)((X.data, X.indices, X.indptr), shape=X.shape, copy=False)
-    X.check_format(full_check=True)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
-
-
 def is_plain(X: Any) -> TypeGuard[Array]:
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind in "fiub"
+
+
+def _is_plain_csr(X: Any) -> bool:
+    return type(X) in (sparse.csr_array, sparse.csr_matrix) and X.ndim == 2 and 0 not in X.shape and X.dtype.kind == "f"
 
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
@@ -71,13 +65,13 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     X = to_host(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("Input X contains masked values: drop or impute them.")
-    if is_plain(X):
+    if is_plain(X) or _is_plain_csr(X):
         # scikit-learn's checks take longer than predicting a row, and here they have nothing to find.
-        if estimator is None:
-            return X
-        if not hasattr(estimator, "feature_names_in_") and (reset or X.shape[1] == estimator.n_features_in_):
-            estimator.n_features_in_ = X.shape[1]
-            return X
+        named = hasattr(estimator, "feature_names_in_")
+        if estimator is None or (not named and (reset or X.shape[1] == estimator.n_features_in_)):
+            if estimator is not None:
+                estimator.n_features_in_ = X.shape[1]
+            return X if isinstance(X, np.ndarray) else canonical(X)
     if getattr(getattr(X, "dtype", None), "kind", None) in ("M", "m"):
         raise TypeError(f"Input X holds dates or durations ({X.dtype}): convert them to numbers.")
     dtype = None if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" else KEPT_DTYPES
@@ -87,7 +81,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
         if estimator is None
         else validate_data(estimator, X, reset=reset, **options)
     )
-    return X if isinstance(X, np.ndarray) else _canonical(X)
+    return X if isinstance(X, np.ndarray) else canonical(X)
 
 
 def require_in_memory(rows: Any, owner: str) -> Any:
@@ -111,8 +105,8 @@ def like_rows(values: Doubles, rows: Any) -> Any:
     return sys.modules["torch"].from_numpy(values).to(rows.device) if _library(rows) == "torch" else values
 
 
-def check_centers(centers: Any, k: int | None, d: int | None, name: str = "init") -> Doubles:
-    """A float64 copy of the centres, of the given shape."""
+def check_centers(centers: Any, k: int | None, d: int | None, name: str = "init", *, copy: bool = True) -> Doubles:
+    """A float64 copy of the centres, of the given shape. Without `copy`, float32 and float64 ones pass as they are."""
     centers = to_host(centers)
     plain = type(centers) is np.ndarray and centers.ndim == 2 and centers.size and centers.dtype.kind == "f"
     if not (plain and np.isfinite(centers).all()):
@@ -123,7 +117,7 @@ def check_centers(centers: Any, k: int | None, d: int | None, name: str = "init"
             raise ValueError(
                 f"The shape of the initial centers {centers.shape} does not match the number of {what} {wanted}."
             )
-    return np.array(centers, np.float64, order="C")
+    return np.array(centers, np.float64, order="C") if copy or centers.dtype not in KEPT_DTYPES[:2] else centers
 
 
 def check_enough_rows(n: int, k: int) -> None:

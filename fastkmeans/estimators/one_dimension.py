@@ -99,7 +99,9 @@ class KMeans1D(CenterModel):
         tags.transformer_tags.preserves_dtype = ["float64"]
         return tags
 
-    def _open(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> tuple[Any, Data, Doubles]:
+    def _open(
+        self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, copy: bool = True
+    ) -> tuple[Any, Data, Doubles]:
         return super()._open(_as_column(X), sample_weight)
 
 

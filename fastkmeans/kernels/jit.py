@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba._dispatcher import compute_fingerprint
 from numba.core import caching, serialize
 
 from fastkmeans.kernels.pipeline import Pipeline
@@ -41,6 +42,34 @@ def inlined(function: Function) -> Function:
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)
     return cast(Function, dispatcher)
+
+
+_variants: dict[tuple[Any, bytes], Callable[..., Any]] = {}
+
+
+def variant(function: Any, args: tuple[Any, ...]) -> Callable[..., Any]:
+    """The kernel's machine code for arguments of these types. It checks no types, and must get no others."""
+    key = function, compute_fingerprint(args)
+    if key not in _variants:
+        _variants[key] = function.compile(tuple(map(function.typeof_pyval, args)))
+    return _variants[key]
+
+
+class Pinned:
+    """A kernel for a caller whose arguments keep their types. Typing them takes up to 8 us, and the call 0.5."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.code: Callable[..., Any] | None = None
+
+    def resolve(self, args: tuple[Any, ...]) -> Callable[..., Any]:
+        if self.code is None:
+            self.code = variant(self.function, args)
+        assert not numba.config.BOUNDSCHECK or self.code is variant(self.function, args)
+        return self.code
+
+    def __call__(self, *args: Any) -> Any:
+        return self.resolve(args)(*args)
 
 
 @functools.cache

@@ -15,9 +15,11 @@ from fastkmeans.kernels.memory import (
     prefetch,
     put,
     store,
+    store_where,
 )
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Rows
 from fastkmeans.kernels.simd import (
+    convert,
     fma,
     greatest,
     lane_numbers,
@@ -34,6 +36,7 @@ from fastkmeans.kernels.tiles import (
     TILE,
     TINY,
     Grid,
+    length,
     place_on_grid,
     slack,
 )
@@ -45,7 +48,7 @@ HORIZON = 3.0  # cluster radii beyond the nearest other centre
 class Centers(NamedTuple):
     exact: Doubles  # (k, d)
     points: Floats  # (k + 1, d) in the frame; the last row is infinite and pads lists of centres
-    columns: Floats  # (k / LANES rounded up, d, LANES), padded with infinity
+    columns: Floats  # (k / LANES rounded up, d, LANES), padded with infinity; only for anchors and horizons
     grid: Grid
     reach: float  # the length in the frame that few rows exceed
     listed: Ints  # the centres that all rows meet, padded to STEP; empty to group the rows by anchor
@@ -106,10 +109,12 @@ def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins:
     k, d = centers.exact.shape
     largest = 0.0
     for c in range(k):
-        for j in range(d):
-            value = (get(centers.exact, c * d + j) - get(frame.origin, j)) * frame.scale
-            put(centers.points, c * d + j, value)
-            put(centers.columns, (c // LANES * d + j) * LANES + c % LANES, value)
+        for j in range(0, d, 8):
+            inside = lane_numbers(8) < d - j
+            values = (load_where(centers.exact, c * d + j, inside) - load(frame.origin, j, 8)) * frame.scale
+            store_where(centers.points, c * d + j, convert(values, np.float32), inside)
+        for j in range(d if centers.columns.size else 0):
+            put(centers.columns, (c // LANES * d + j) * LANES + c % LANES, get(centers.points, c * d + j))
         put(margins.drifts, c, 0)
         advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
         largest = maximum(largest, get(margins.drifts, c))
@@ -127,15 +132,12 @@ def _move_horizon(centers: Centers, c: int, radius: float, margins: Margins, gap
     """Set the horizon of cluster c. Returns the most that a centre inside it, or the rim, has come closer."""
     k, d = centers.exact.shape
     measure_gaps(centers, c, gaps)
-    nearest, norm = splat(np.float32(FAR * FAR), LANES), 0.0
+    nearest = splat(np.float32(FAR * FAR), LANES)
     for first in range(0, k, LANES):
         nearest = minimum(where(lane_numbers(LANES) == c - first, np.inf, load(gaps, first, LANES)), nearest)
-    for j in range(d):
-        value = np.float64(get(centers.points, c * d + j))
-        norm += value * value
     old, horizon = get(margins.horizons, c), np.float32(minimum(sqrt(least(nearest)) + HORIZON * radius, FAR))
     put(margins.horizons, c, horizon)
-    rim = (horizon + sqrt(norm) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
+    rim = (horizon + length(centers.points, c) * OFFSET_SLACK + TINY) * (1 + 2 * slack(d))
     largest = splat(np.float32(0), LANES)
     for first in range(0, k, LANES):
         rivals = ~(load(gaps, first, LANES) > rim * rim) & (lane_numbers(LANES) != c - first)

@@ -1,4 +1,4 @@
-"""Distances and means for sparse rows, in float64, with the centres side by side in a (d, k) table."""
+"""Distances and means for sparse rows, in float64."""
 
 from typing import NamedTuple
 
@@ -6,26 +6,31 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import add_to, get, load, prefetch, put, store
+from fastkmeans.kernels.memory import get, load, load_where, prefetch, put, store, store_where
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs, weight_of
 from fastkmeans.kernels.simd import (
-    any_lane,
+    convert,
     fma,
+    lane,
     lane_numbers,
     least,
     maximum,
     minimum,
     splat,
+    split,
+    total,
     where,
 )
 from fastkmeans.kernels.vector import Vec
 
 WIDTH = 8  # centres side by side; a table's width is a multiple of it
-COLUMN_RUN = 1024  # columns under one partial sum
+RUN = 16  # values of one centre that are handled at once
+CACHED_VALUES = 2**19  # in a table whose common columns stay in the cache, so that prefetching only costs
+SEEN, ANCHOR, LEVER, SQUARES = range(4)  # of a column, over the members that have it; offsets are from the anchor
 
 
 class Compressed(NamedTuple):
-    """CSR or CSC arrays whose indices are in range, sorted and distinct."""
+    """CSR arrays whose indices are in range and distinct within a row."""
 
     starts: Array
     indices: Array
@@ -34,38 +39,79 @@ class Compressed(NamedTuple):
 
 
 class Table(NamedTuple):
-    columns: Doubles  # (d, padded k)
+    """Centres side by side."""
+
+    columns: Doubles  # (columns that the rows' indices count, padded k)
     norms: Doubles  # (2, padded k): each squared norm as a sum of two floats; infinite in the padding
 
 
+class Clusters(NamedTuple):
+    members: Longs  # rows in order of label, and in their own order within one
+    bounds: Longs  # (k + 1,): where each cluster's begin
+    centers: Doubles  # (k, d)
+    means: Doubles  # (k, d)
+    summary: Doubles  # (3, k): weights, scatters and shifts
+
+
+class Scratch(NamedTuple):
+    tallies: Doubles  # (d, 4), zero between clusters
+    touched: Longs  # (d + 1,)
+
+
 @kernel
-def sum_squares(share: Longs, columns: Doubles, partial: Doubles) -> int:
-    """Write partial[run, 0:2, :]: the squares of a run of columns, summed without rounding error as high + low."""
-    width = columns.shape[1]
-    for lo, hi in claims(share):
-        at = lo // COLUMN_RUN * 2 * width
-        for j in range(lo, hi):
-            for c in range(0, width, WIDTH):
-                value = load(columns, j * width + c, WIDTH)
-                _add_exactly(partial, at + c, width, value * value)
-    return 0
+def is_canonical(starts: Array, indices: Array, d: int) -> bool:
+    """Whether the rows follow one another, with indices that ascend within each and lie in range."""
+    size, descents = get(starts, starts.size - 1), 0
+    if get(starts, 0) != 0 or size != indices.size:
+        return False
+    for i in range(starts.size - 1):
+        start, stop = get(starts, i), get(starts, i + 1)
+        if not start <= stop <= size or (start < stop and (get(indices, start) < 0 or get(indices, stop - 1) >= d)):
+            return False
+        if 0 < start < stop:
+            descents += get(indices, start) <= get(indices, start - 1)
+    found = splat(0, RUN)
+    for p in range(1, size, RUN):
+        inside = lane_numbers(RUN) < minimum(size - p, RUN)
+        falls = inside & (load_where(indices, p, inside) <= load_where(indices, p - 1, inside))
+        found = where(falls, found + 1, found)
+    return total(found) == descents
 
 
 @inlined
-def _add_exactly(sums: Doubles, at: int, width: int, term: Vec) -> None:
-    high = load(sums, at, WIDTH)
+def _add_exactly(high: Vec, low: Vec, term: Vec) -> tuple[Vec, Vec]:
     larger, smaller = maximum(high, term), minimum(high, term)
-    store(sums, at, larger + smaller)
-    add_to(sums, at + width, smaller - ((larger + smaller) - larger))
+    return larger + smaller, low + (smaller - ((larger + smaller) - larger))
 
 
 @kernel
-def combine_squares(partial: Doubles, norms: Doubles) -> None:
-    runs, _, width = partial.shape
-    for run in range(runs):
-        for c in range(0, width, WIDTH):
-            _add_exactly(norms, c, width, load(partial, 2 * run * width + c, WIDTH))
-            add_to(norms, width + c, load(partial, (2 * run + 1) * width + c, WIDTH))
+def sum_squares(share: Longs, centers: Array, norms: Doubles) -> int:
+    """Write the claimed centres' squared norms as high + low. Returns how many are not finite."""
+    d, invalid = centers.shape[1], 0
+    for c, _ in claims(share):
+        highs = lows = splat(0.0, RUN)
+        for j in range(0, d, RUN):
+            values = convert(load_where(centers, c * d + j, lane_numbers(RUN) < minimum(d - j, RUN)), norms)
+            highs, lows = _add_exactly(highs, lows, values * values)
+        high, low = splat(0.0, 1), splat(total(lows), 1)
+        for term in split(highs, 1):
+            high, low = _add_exactly(high, low, term)
+        store(norms, c, high)
+        store(norms, norms.shape[1] + c, low)
+        invalid += not lane(high + low, 0) < np.inf
+    return invalid
+
+
+@kernel
+def fill_table(share: Longs, centers: Array, wanted: Longs, columns: Doubles) -> int:
+    """Write columns[j, c] = centers[c, wanted[j]], and pad with the last centre."""
+    (k, d), width = centers.shape, columns.shape[1]
+    for lo, hi in claims(share):
+        for first in range(0, width, WIDTH):
+            for j in range(lo, hi):
+                for c in range(WIDTH):
+                    put(columns, j * width + first + c, get(centers, minimum(first + c, k - 1) * d + get(wanted, j)))
+    return 0
 
 
 @inlined
@@ -87,6 +133,8 @@ def _squares(rows: Compressed, i: int, table: Table, c: int) -> Vec:
 
 @inlined
 def _fetch_ahead(rows: Compressed, i: int, table: Table) -> None:
+    if table.columns.size < CACHED_VALUES:
+        return
     width, later = table.columns.shape[1], minimum(i + 2, rows.starts.size - 2)
     for p in range(get(rows.starts, later), get(rows.starts, later + 1)):
         for c in range(0, minimum(width, 16 * WIDTH), WIDTH):
@@ -122,46 +170,63 @@ def fill_squares(share: Longs, rows: Compressed, table: Table, first: int, out: 
     return 0
 
 
-@kernel
-def average(
-    share: Longs,
-    by_column: Compressed,
-    weights: Doubles,
-    labels: Ints,
-    sizes: Doubles,
-    old: Doubles,
-    new: Doubles,
-    shifts: Doubles,
-    tally: Doubles,
-) -> int:
-    """Write the means into the table `new`, and add their squared shifts to shifts[run, :].
+@inlined
+def _tally(rows: Compressed, i: int, weight: float, scratch: Scratch, count: int) -> int:
+    """Add row i to the tallies of its columns, anchored at the first value of each. Returns how many are touched."""
+    tallies, factor = scratch.tallies, weight_of(rows.factors, i)
+    for p in range(get(rows.starts, i), get(rows.starts, i + 1)):
+        at, value = 4 * get(rows.indices, p), get(rows.values, p) * factor
+        seen = get(tallies, at + SEEN)
+        put(scratch.touched, count, at)
+        count += seen == 0
+        anchor = where(splat(seen, 1) == 0.0, value, load(tallies, at + ANCHOR, 1))
+        gap = value - lane(anchor, 0)
+        put(tallies, at + SEEN, seen + weight)
+        store(tallies, at + ANCHOR, anchor)
+        put(tallies, at + LEVER, get(tallies, at + LEVER) + weight * gap)
+        put(tallies, at + SQUARES, get(tallies, at + SQUARES) + weight * gap * gap)
+    return count
 
-    A cluster's values are summed as offsets from its first, in row order. `tally` is (3, padded k) and zero.
-    """
-    width = old.shape[1]
-    for lo, hi in claims(share):
-        for j in range(lo, hi):
-            for p in range(get(by_column.starts, j), get(by_column.starts, j + 1)):
-                i = get(by_column.indices, p)
-                c, weight, value = (
-                    get(labels, i),
-                    weight_of(weights, i),
-                    get(by_column.values, p) * weight_of(by_column.factors, i),
-                )
-                seen = get(tally, c)
-                anchor = get(tally, width + c) if seen > 0 else value
-                put(tally, c, seen + weight)
-                put(tally, width + c, anchor)
-                put(tally, 2 * width + c, get(tally, 2 * width + c) + weight * (value - anchor))
-            for c in range(0, width, WIDTH):
-                seen_all, size, center = load(tally, c, WIDTH), load(sizes, c, WIDTH), load(old, j * width + c, WIDTH)
-                mean = splat(0.0, WIDTH)
-                if any_lane(seen_all > 0.0):
-                    among = load(tally, width + c, WIDTH) + load(tally, 2 * width + c, WIDTH) / seen_all
-                    mean = where(seen_all > 0.0, among * (seen_all / size), 0.0)
-                    store(tally, c, splat(0.0, WIDTH))
-                    store(tally, 2 * width + c, splat(0.0, WIDTH))
-                mean = where(size > 0.0, mean, center)
-                store(new, j * width + c, mean)
-                add_to(shifts, lo // COLUMN_RUN * width + c, (mean - center) * (mean - center))
+
+@inlined
+def _write_mean(clusters: Clusters, c: int, size: float, scratch: Scratch, count: int) -> float:
+    """Turn the tallies into the cluster's mean, or its centre if it is empty. Returns the scatter."""
+    d, scatter = clusters.means.shape[1], 0.0
+    for j in range(0, d, RUN):
+        inside = lane_numbers(RUN) < minimum(d - j, RUN)
+        blank = splat(0.0, RUN) if size > 0 else load_where(clusters.centers, c * d + j, inside)
+        store_where(clusters.means, c * d + j, blank, inside)
+    for p in range(count):
+        at = get(scratch.touched, p)
+        tally = load(scratch.tallies, at, 4)
+        store(scratch.tallies, at, splat(0.0, 4))
+        seen, offset = lane(tally, SEEN), lane(tally, LEVER) / lane(tally, SEEN)
+        among = lane(tally, ANCHOR) + offset
+        mean = among * (seen / size)
+        put(clusters.means, c * d + at // 4, mean)
+        scatter += maximum(lane(tally, SQUARES) - seen * offset * offset, 0.0) + (size - seen) * mean * among
+    return scatter
+
+
+@kernel
+def average(share: Longs, rows: Compressed, weights: Doubles, clusters: Clusters, scratch: Scratch) -> int:
+    """Write the claimed clusters' means and summaries. One thread sums each, in row order."""
+    k, d = clusters.means.shape
+    for c, _ in claims(share):
+        size, count, stop = 0.0, 0, get(clusters.bounds, c + 1)
+        for member in range(get(clusters.bounds, c), stop):
+            i, later = get(clusters.members, member), get(clusters.members, minimum(member + 6, stop - 1))
+            prefetch(rows.indices, get(rows.starts, later))
+            prefetch(rows.values, get(rows.starts, later))
+            if weight_of(weights, i) > 0:
+                size += weight_of(weights, i)
+                count = _tally(rows, i, weight_of(weights, i), scratch, count)
+        put(clusters.summary, c, size)
+        put(clusters.summary, k + c, _write_mean(clusters, c, size, scratch, count))
+        shifts = splat(0.0, RUN)
+        for j in range(0, d, RUN):
+            inside = lane_numbers(RUN) < minimum(d - j, RUN)
+            gaps = load_where(clusters.means, c * d + j, inside) - load_where(clusters.centers, c * d + j, inside)
+            shifts = fma(gaps, gaps, shifts)
+        put(clusters.summary, 2 * k + c, total(shifts))
     return 0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.kernels.jit import inlined
-from fastkmeans.kernels.memory import get, load, pick_rows, put, spread, store
+from fastkmeans.kernels.memory import get, load, load_where, pick_rows, put, spread, store, store_where
 from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows, read
 from fastkmeans.kernels.simd import (
     convert,
@@ -28,6 +28,7 @@ from fastkmeans.kernels.simd import (
     splat,
     split,
     sqrt,
+    total,
     transpose,
     where,
 )
@@ -136,27 +137,38 @@ def errors_and_halves(tile: Floats, d: int, grid: Grid) -> tuple[Vec, Vec]:
 
 
 @inlined
+def _values(points: Floats, c: int, j: int) -> Vec:
+    d = points.shape[1]
+    return convert(load_where(points, c * d + j, lane_numbers(PAIRS) < d - j), np.float64)
+
+
+@inlined
+def length(points: Floats, c: int) -> float:
+    squares = splat(0.0, PAIRS)
+    for j in range(0, points.shape[1], PAIRS):
+        values = _values(points, c, j)
+        squares = fma(values, values, squares)
+    return sqrt(total(squares))
+
+
+@inlined
 def place_on_grid(points: Floats, reach: float, grid: Grid) -> None:
     """Round the k points to the finest grid that holds them and rows as long as `reach`."""
-    k, d = points.shape[0] - 1, points.shape[1]
+    k, d, depth = points.shape[0] - 1, points.shape[1], grid.words.shape[1]
     for c in range(k):
-        norm = 0.0
-        for j in range(d):
-            value = np.float64(get(points, c * d + j))
-            norm += value * value
-        reach = maximum(reach, sqrt(norm))
+        reach = maximum(reach, length(points, c))
     usable = reach < 2.0**20  # else scales may overflow, so every row is settled
     unit, worst = np.float32(minimum(maximum(reach, 2.0**-4), 2.0**20) / (GRID_FILL * GRID_RADIUS)), 0.0
     for c in range(k if usable else 0):
-        squares, moved, word = np.int64(1), 0.0, np.int64(0)
-        for j in range(d):
-            value = get(points, c * d + j) / np.float64(unit)
-            code = np.int64(rint(value))
-            squares, moved = squares + code * code, moved + (value - code) * (value - code)
-            word = word | (-code << 16) if j & 1 else -code & 0xFFFF
-            put(grid.words, c * grid.words.shape[1] + j // 2, word)
-        put(grid.halves, c, squares >> 1)
-        worst = maximum(worst, moved)
+        squares = moved = splat(0.0, PAIRS)
+        for j in range(0, d, PAIRS):
+            values = _values(points, c, j) * (1 / np.float64(unit))
+            codes = rint(values)
+            squares, moved = fma(codes, codes, squares), fma(values - codes, values - codes, moved)
+            words = reinterpret(convert(convert(0.0 - codes, np.int32), np.int16), np.int32)
+            store_where(grid.words, c * depth + j // 2, words, lane_numbers(STEP) < depth - j // 2)
+        put(grid.halves, c, np.int64(total(squares)) + 1 >> 1)
+        worst = maximum(worst, total(moved))
     put(grid.units, 0, unit)
     # 0.52 allows for float32 rounding before the grid's, and 2 for the halves.
     put(grid.units, 1, unit * (0.52 * sqrt(np.float64(d)) + sqrt(worst) + 2) if usable else np.inf)
