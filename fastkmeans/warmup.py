@@ -38,6 +38,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
             _use_estimator(narrow, metric)
             _use_estimator(wide, metric)
             _use_screens(Source(wide, 1, reused=True, factors=np.ones(ROWS) if metric == "cosine" else None))
+        KMeans(1).fit(np.asfortranarray(narrow))
         silhouette_score(narrow[:50], np.arange(50) % 2)
         KMeans1D(3).fit(narrow[:, 0])
         if narrow.dtype in NATIVE[:2]:

@@ -60,7 +60,7 @@ class Means:
             np.concatenate([self.weights, fresh.totals.weights]),
         )
         self.centers, self.weights = merge_cheapest(centers, weights, k)
-        return batch.start().assign(self.centers).inertia
+        return batch.inertia(self.centers)
 
 
 def _draw_batches(data: Data, size: int, random: np.random.Generator) -> Iterator[Longs]:

@@ -86,6 +86,9 @@ class Data(Protocol):
 
     def predict(self, centers: Doubles) -> Any: ...
 
+    def inertia(self, centers: Doubles) -> float:
+        return self.start().assign(centers).inertia
+
     def distances(self, centers: Doubles, dtype: Any) -> Any: ...
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:

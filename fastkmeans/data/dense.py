@@ -10,7 +10,7 @@ from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest
 from fastkmeans.engine import planner
 from fastkmeans.engine.assigner import Follower, Screen, label_once, make_screen
 from fastkmeans.engine.distances import all_distances
-from fastkmeans.engine.nearest import nearest_centers
+from fastkmeans.engine.nearest import label_and_measure, nearest_centers
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
 from fastkmeans.engine.sums import Sums
@@ -133,6 +133,10 @@ class Dense(Data):
         for _ in label_once(self._source, centers, labels, reused=False):
             pass
         return labels
+
+    def inertia(self, centers: Doubles) -> float:
+        squares = label_and_measure(self._source, centers)[1]
+        return float(np.add.reduce(squares if self.weights is None else squares * self.weights))
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         return all_distances(self._source, centers, dtype)

@@ -1,23 +1,54 @@
 """The few nearest centres of each row."""
 
+from functools import partial
+
 import numpy as np
 
 from fastkmeans.engine import planner, wide
 from fastkmeans.engine.arrays import aligned, round_up
+from fastkmeans.engine.assigner import label_once
 from fastkmeans.engine.capacity import new_distances
 from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
+from fastkmeans.kernels import exact
 from fastkmeans.kernels import nearest as kernels
-from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.kernels.rows import Doubles, Ints, Longs
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
 
 BATCH = 32  # rows
 
 
+def label_and_measure(source: Source, centers: Doubles) -> tuple[Ints, Doubles]:
+    """Each row's nearest centre and its squared distance."""
+    labels, squares, task = np.zeros(source.n, np.int32), np.empty(source.n), source.task(exact.own_distances)
+    for rows in label_once(source, centers, labels, reused=False):
+        source.run(task, (centers, labels, squares), 1024, source.exact_cost + source.read_cost, rows)
+    return labels, squares
+
+
 def nearest_centers(source: Source, centers: Doubles, count: int) -> tuple[Doubles, Longs]:
-    int8 = 8 * count <= len(centers) and planner.plan(source, centers, passes=1, labelled=False).kind == "wide int8"
-    return rank_centers(Coder(source, int8=int8, cached=False), centers, count)
+    k, measuring = len(centers), source.exact_cost + count
+    screening = wide.tile_cost(source.d, k, int8=False) + source.d / 2 + (planner.SETUP_COST + k * source.d) / source.n
+    if count > 1 and (k - count) * measuring < screening:
+        ranking, task = _new_ranking(source.n, count), source.task(kernels.rank_directly, partial(_new_own, count))
+        if source.run(task, (centers, ranking), 256, 20 + k * measuring + source.read_cost):
+            raise not_finite(source.X)
+        return ranking.distances, ranking.indices
+    kind = planner.plan(source, centers, passes=1, labelled=False).kind if 8 * count <= k or count == 1 else "wide"
+    if count == 1 and not kind.startswith("wide"):
+        labels, squares = label_and_measure(source, centers)
+        return np.sqrt(squares, out=squares)[:, None], labels.astype(np.int64)[:, None]
+    return rank_centers(Coder(source, int8=kind == "wide int8", cached=False), centers, count)
+
+
+def _new_ranking(n: int, count: int) -> kernels.Ranking:
+    return kernels.Ranking(new_distances(n, count), np.empty((n, count), np.int64))
+
+
+def _new_own(count: int) -> kernels.Ranking:
+    shape = (1, round_up(count, kernels.PLACES))
+    return kernels.Ranking(aligned(shape, np.float64), aligned(shape, np.int64))
 
 
 def rank_centers(coder: Coder, centers: Doubles, count: int) -> tuple[Doubles, Longs]:
@@ -29,9 +60,11 @@ def rank_centers(coder: Coder, centers: Doubles, count: int) -> tuple[Doubles, L
     def new_scratch() -> kernels.Scratch:
         codes = coder.new_codes(batch)
         codes.words.fill(0)  # a last tile reads past its rows, and stray denormals are slow
-        return kernels.Scratch(codes, coder.new_buffer(), aligned((batch, round_up(k, PANEL)), np.float32))
+        return kernels.Scratch(
+            codes, coder.new_buffer(), aligned((batch, round_up(k, PANEL)), np.float32), _new_own(count)
+        )
 
-    ranking = kernels.Ranking(new_distances(n, count), np.empty((n, count), np.int64))
+    ranking = _new_ranking(n, count)
     cost = wide.tile_cost(source.d, k, int8=coder.int8) + count * (30 + source.exact_cost)
     if source.run(source.task(kernels.rank, new_scratch), (source.frame, centers, panels, ranking), 4 * batch, cost):
         raise not_finite(source.X)

@@ -113,8 +113,9 @@ def plan(
     The `current` kind is kept unless another is far cheaper, since a change loses the bounds.
     """
     n, (k, d) = source.n, centers.shape
-    direct = Plan("direct", k * source.exact_cost + source.read_cost)
-    if k == 1 or n < 8 or n * direct.cost * (10 if prepared else min(passes, 10)) < SETUP_COST + 8 * k * d:
+    direct, uses = Plan("direct", k * source.exact_cost + source.read_cost), 10 if labelled or prepared else 1
+    setup = (SETUP_COST + 4 * k * d) / (n * uses)
+    if k == 1 or n < 8 or direct.cost < narrow.tile_cost(d, min(k, PANEL), int16=True) + source.read_cost + setup:
         return direct
     work = n * (10 if prepared else passes) * narrow.tile_cost(d, k)
     if k * d > 100 and work > SAMPLING_COST:

@@ -11,6 +11,7 @@ import numpy as np
 from fastkmeans.engine.arrays import read_only, round_up
 from fastkmeans.engine.capacity import usable_memory
 from fastkmeans.errors import not_finite
+from fastkmeans.kernels import layout
 from fastkmeans.kernels.codes import Codes
 from fastkmeans.kernels.rows import Array, Doubles, Frame, Longs, Rows
 from fastkmeans.kernels.seeding import BLOCK
@@ -84,7 +85,15 @@ class Source:
         return self._whole is not None
 
     def _read(self, rows: slice) -> Rows:
-        values = self.X[rows] if self.in_place else np.require(self.X[rows], self.dtype, ("C", "A"))
+        X = self.X
+        if self.in_place:
+            values = X[rows]
+        elif isinstance(X, np.ndarray) and X.dtype in NATIVE and X.flags.f_contiguous and X.flags.aligned:
+            values, bits = np.empty((rows.stop - rows.start, self.d), X.dtype), f"u{X.itemsize}"
+            args = (read_only(X.T, bits), rows.start, values.view(bits))  # NumPy takes four times as long
+            self.task(layout.transpose).run(args, range(0, len(values), 512), 2 * self.d)
+        else:
+            values = np.require(X[rows], self.dtype, ("C", "A"))
         return as_rows(values, rows.start, self.factors)
 
     def _slices(self) -> Iterator[slice]:
@@ -168,7 +177,7 @@ class Source:
     @property
     def exact_cost(self) -> float:
         """The cost of one float64 distance to a row that is in the cache."""
-        return 8 + self.d / 3
+        return 7 + self.d / 4.5
 
     @property
     def read_cost(self) -> float:

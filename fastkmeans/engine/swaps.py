@@ -1,14 +1,13 @@
 """Random swap (Fränti, 2018) with Hartigan's moves as its local search, for dense rows in memory."""
 
-import copy
-
 import numpy as np
 
-from fastkmeans.engine.arrays import round_up
+from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.nearest import nearest_centers
 from fastkmeans.engine.source import Source
 from fastkmeans.kernels import hartigan as kernels
 from fastkmeans.kernels.hartigan import WIDTH, Partition
+from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Ints
 from fastkmeans.parallel import ROUND_COST
 
@@ -19,12 +18,12 @@ DRAWS = 16  # swaps drawn at a time
 
 
 def _visit_cost(d: int, k: int) -> float:
-    return 40 + d + round_up(k, WIDTH) * (d + 6) / 6
+    return 40 + d / 2 + round_up(k, WIDTH) * (d + 10) / 9
 
 
 def trial_cost(n: int, d: int, k: int) -> float:
     """Each row is read for the swap, those of about six clusters are visited after it, and all after a success."""
-    return 20_000 + n * (20 + 3 * d + _visit_cost(d, k) * min(1, 6 / k + 0.03))
+    return 20_000 + n * (25 + d / 2 + _visit_cost(d, k) * min(1, 6 / k + 0.03))
 
 
 class SwapSearch:
@@ -33,42 +32,46 @@ class SwapSearch:
     def __init__(self, source: Source, weights: Doubles, centers: Doubles, sizes: Doubles, labels: Ints) -> None:
         (self._rows,), self._weights, (k, d) = source.blocks(), weights, centers.shape
         padded = round_up(k, WIDTH)
-        self._k, self._visit_cost = k, _visit_cost(d, k)
+        self._source, self._k, self._visit_cost = source, k, _visit_cost(d, k)
+        self._sweep, self._swap = Pinned(kernels.sweep), Pinned(kernels.swap)
         distances, indices = nearest_centers(source, centers, 2)
         strayed = indices[:, 0] != labels  # rows that Lloyd's next iteration would have moved
         indices[strayed, 1] = indices[strayed, 0]
-        means = np.full((d, padded), np.inf)
-        means[:, :k] = centers.T
+        means = np.vstack([centers, np.full((padded - k, d), np.inf)]).reshape(-1, WIDTH, d).transpose(0, 2, 1).copy()
         shares = (weights if len(weights) else 1) / np.maximum(sizes[indices.T], np.finfo(float).tiny ** 0.5)
         leads = distances[:, 1] / np.sqrt(1 + shares[1]) - distances[:, 0] / np.sqrt(np.maximum(1 - shares[0], 1e-9))
         self._best = Partition(
             means,
-            np.pad(sizes, (0, padded - k)),
+            np.concatenate([sizes, np.zeros(padded - k)]),
             np.zeros(padded),
             labels.copy(),
             indices[:, 1].astype(np.int32),
             np.where(strayed, -np.inf, leads),
             distances[:, 0] ** 2,
         )
-        self._scratch = kernels.Scratch(np.empty(d), np.empty(padded), np.empty((d, padded)))
+        self._scratch = kernels.Scratch(
+            *(aligned(shape, np.float64) for shape in ((round_up(d, WIDTH), 1), (padded,), means.shape))
+        )
         self._descend(self._best, np.inf)
 
     @property
     def centers(self) -> Doubles:
-        return np.ascontiguousarray(self._best.means[:, : self._k].T)
+        return np.concatenate(self._best.means.transpose(0, 2, 1))[: self._k].copy()
 
     def search(self, n_failures: int, random: np.random.Generator) -> None:
         """Try swaps until this many in a row have failed, or four times as many have been tried."""
-        trial, failures = copy.deepcopy(self._best), 0
+        trial, failures = Partition._make(array.copy() for array in self._best), 0
         inertia = self._refresh()
-        swaps: list[tuple[int, int]] = []
+        swaps: list[tuple[int, Doubles]] = []
         for _ in range(4 * n_failures):
             if failures == n_failures or inertia == 0:
                 break
             swaps = swaps or self._draw_swaps(random)
             for array, original in zip(trial, self._best, strict=True):
                 np.copyto(array, original)  # type: ignore[arg-type]
-            start = kernels.swap(self._rows, self._weights, trial, self._scratch, *swaps.pop())
+            trial.sizes.fill(0)
+            self._scratch.offsets.fill(0)
+            start = self._swap(self._rows, self._weights, trial, self._scratch, *swaps.pop())
             failures += 1
             if self._descend(trial, start - inertia * (1 - GAIN)):
                 self._best, trial = trial, self._best
@@ -78,7 +81,7 @@ class SwapSearch:
         """Sweep until no row moves, or a finite deficit looks hopeless. Returns whether it was made up."""
         allowed = int(ROUND_COST / self._visit_cost) + 1
         for _ in range(MAX_SWEEPS):
-            gain, visits = kernels.sweep(self._rows, self._weights, partition, self._scratch, allowed)
+            gain, visits = self._sweep(self._rows, self._weights, partition, self._scratch, allowed)
             deficit -= gain
             if (gain == 0 and visits < allowed) or PATIENCE * gain < deficit < np.inf:
                 break
@@ -88,14 +91,14 @@ class SwapSearch:
         """Visit every row until none moves, so that their distances are current. Returns the inertia."""
         for _ in range(MAX_SWEEPS):
             self._best.expiry.fill(-np.inf)
-            if kernels.sweep(self._rows, self._weights, self._best, self._scratch, -1)[0] == 0:
+            if self._sweep(self._rows, self._weights, self._best, self._scratch, -1)[0] == 0:
                 break
             self._descend(self._best, np.inf)
         errors = self._best.squares * self._weights if len(self._weights) else self._best.squares
         self._running = np.cumsum(errors)
         return float(self._running[-1])
 
-    def _draw_swaps(self, random: np.random.Generator) -> list[tuple[int, int]]:
+    def _draw_swaps(self, random: np.random.Generator) -> list[tuple[int, Doubles]]:
         """Centres that are cheap to lose, each with a row that is far from its centre."""
         best = self._best
         leads = np.maximum(best.expiry - best.travel[best.labels] - best.travel[best.rivals], 0)
@@ -104,4 +107,4 @@ class SwapSearch:
         pairs = random.integers(self._k, size=(2, DRAWS))
         centers = np.where(utility[pairs[0]] < utility[pairs[1]], pairs[0], pairs[1])
         targets = np.searchsorted(self._running[:-1], random.random(DRAWS) * self._running[-1], side="right")
-        return list(zip(centers.tolist(), targets.tolist(), strict=True))
+        return list(zip(centers.tolist(), self._source.take(targets)[:, None], strict=True))

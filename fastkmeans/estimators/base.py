@@ -144,7 +144,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         score : float
         """
         _, data, centers = self._open(X, sample_weight)
-        return -data.start().assign(centers).inertia
+        return -data.inertia(centers)
 
     def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
         """Fit, and return `labels_`."""

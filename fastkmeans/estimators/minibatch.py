@@ -213,7 +213,7 @@ class MiniBatchKMeans(CenterModel):
             centers = self._seed(
                 rows[indices] if callable(self.init) else None, sample, k, state, n_trials=SEED_TRIALS
             ).centers
-            inertia = check.start().assign(centers).inertia if n_starts > 1 or self.verbose else 0.0
+            inertia = check.inertia(centers) if n_starts > 1 or self.verbose else 0.0
             if self.verbose:
                 print(f"Init {start + 1}/{n_starts} with method {self.init}")
                 print(f"Inertia for init {start + 1}/{n_starts}: {inertia}")

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import get, load, put, store
+from fastkmeans.kernels.memory import add_to, consecutive, get, load, put, spread, store
 from fastkmeans.kernels.rows import Doubles, Ints, Rows, read, weight_of
 from fastkmeans.kernels.simd import (
     bits,
@@ -20,18 +21,20 @@ from fastkmeans.kernels.simd import (
     lowest_bit,
     maximum,
     splat,
+    split,
     sqrt,
     total,
     where,
 )
 
 WIDTH = 8  # means compared at once
+BLOCK = 4 * WIDTH  # four columns at once, so that no sum waits for the last
 
 
 class Partition(NamedTuple):
     """Means lie side by side, and their count is padded to WIDTH with infinite ones."""
 
-    means: Doubles  # (d, padded k)
+    means: Doubles  # (padded k / WIDTH, d, WIDTH)
     sizes: Doubles  # (padded k,): total weights
     travel: Doubles  # (padded k,): how far each mean has moved
     labels: Ints  # (n,)
@@ -41,22 +44,46 @@ class Partition(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    row: Doubles  # (d,)
+    row: Doubles  # (d rounded up to WIDTH, 1)
     squares: Doubles  # (padded k,)
-    offsets: Doubles  # (d, padded k)
+    offsets: Doubles  # like the means
 
 
 @inlined
-def _measure(rows: Rows, i: int, means: Doubles, scratch: Scratch) -> None:
-    d, padded = means.shape
-    for j in range(d):
-        put(scratch.row, j, lane(read(rows, i, j, 1, means), 0))
-    for c in range(0, padded, WIDTH):
+def _stage(rows: Rows, i: int, scratch: Scratch) -> None:
+    d = rows.values.shape[1]
+    for j in range(0, d, WIDTH):
+        store(scratch.row, j, read(rows, i, j, lane_numbers(WIDTH) < d - j, scratch.row))
+
+
+@inlined
+def _measure(means: Doubles, scratch: Scratch) -> None:
+    """Write the staged row's squared distances to all means."""
+    panels, d, _ = means.shape
+    for panel in range(panels):
         sums = splat(0.0, WIDTH)
-        for j in range(d):
-            gaps = load(means, j * padded + c, WIDTH) - get(scratch.row, j)
+        if d >= 4:
+            block = splat(0.0, BLOCK)
+            for j in range(0, d - 3, 4):
+                spans = load(means, (panel * d + j) * WIDTH, BLOCK) - spread(scratch.row, consecutive(j, 4), 0, WIDTH)
+                block = fma(spans, spans, block)
+            parts = split(block, WIDTH)
+            sums = (parts[0] + parts[1]) + (parts[2] + parts[3])
+        for j in range(d & -4, d):
+            gaps = load(means, (panel * d + j) * WIDTH, WIDTH) - get(scratch.row, j)
             sums = fma(gaps, gaps, sums)
-        store(scratch.squares, c, sums)
+        store(scratch.squares, panel * WIDTH, sums)
+
+
+@inlined
+def _pull(table: Doubles, means: Doubles, c: int, share: float, scratch: Scratch) -> None:
+    """Add share * (staged row - mean c) to that mean's place in the table."""
+    d, chosen = means.shape[1], lane_numbers(WIDTH) == c % WIDTH
+    first = c // WIDTH * d * WIDTH
+    for j in range(d):
+        at = first + j * WIDTH
+        old = load(table, at, WIDTH)
+        store(table, at, where(chosen, fma(get(scratch.row, j) - load(means, at, WIDTH), share, old), old))
 
 
 @inlined
@@ -76,10 +103,8 @@ def _cheapest(squares: Doubles, sizes: Doubles, weight: float, excluded: int) ->
 @inlined
 def _shift(partition: Partition, c: int, weight: float, scratch: Scratch) -> None:
     """Add the measured row to cluster c, or take it out if the weight is negative."""
-    (d, padded), size = partition.means.shape, get(partition.sizes, c) + weight
-    for j in range(d):
-        mean = get(partition.means, j * padded + c)
-        put(partition.means, j * padded + c, mean + (get(scratch.row, j) - mean) * (weight / size))
+    size = get(partition.sizes, c) + weight
+    _pull(partition.means, partition.means, c, weight / size, scratch)
     put(partition.sizes, c, size)
     put(partition.travel, c, get(partition.travel, c) + sqrt(get(scratch.squares, c)) * maximum(weight, -weight) / size)
 
@@ -95,7 +120,8 @@ def sweep(rows: Rows, weights: Doubles, partition: Partition, scratch: Scratch, 
         if visits == allowed:
             break
         visits += 1
-        _measure(rows, i, partition.means, scratch)
+        _stage(rows, i, scratch)
+        _measure(partition.means, scratch)
         rival, joining = _cheapest(scratch.squares, partition.sizes, weight, own)
         size = get(partition.sizes, own)
         can_leave = weight > 0 and size - weight > 1e-9 * size
@@ -113,42 +139,38 @@ def sweep(rows: Rows, weights: Doubles, partition: Partition, scratch: Scratch, 
 
 
 @kernel
-def swap(rows: Rows, weights: Doubles, partition: Partition, scratch: Scratch, c: int, target: int) -> float:
-    """Put mean c on the target row, hand over the rows that this concerns, and average. Returns the inertia.
+def swap(rows: Rows, weights: Doubles, partition: Partition, scratch: Scratch, c: int, target: Doubles) -> float:
+    """Put mean c on the target, (1, d), hand over the rows that this concerns, and average. Returns the inertia.
 
-    `partition.squares` must be up to date.
+    `partition.squares` must be up to date, and the sizes and offsets zero. A cluster's rows balance about its mean, so
+    only those that move are summed.
     """
-    (d, padded), inertia = partition.means.shape, 0.0
+    means, (panels, d, _), inertia = partition.means, partition.means.shape, 0.0
     for j in range(d):
-        put(partition.means, j * padded + c, lane(read(rows, target, j, 1, partition.means), 0))
-    for at in range(0, d * padded, WIDTH):
-        store(scratch.offsets, at, splat(0.0, WIDTH))
-    for at in range(0, padded, WIDTH):
-        store(partition.sizes, at, splat(0.0, WIDTH))
+        put(means, (c // WIDTH * d + j) * WIDTH + c % WIDTH, get(target, j))
     for i in range(partition.labels.size):
-        own, square, weight, to_new = get(partition.labels, i), get(partition.squares, i), weight_of(weights, i), 0.0
-        for j in range(d):
-            gap = lane(read(rows, i, j, 1, partition.means), 0) - get(partition.means, j * padded + c)
-            to_new += gap * gap
-        if own == c:
-            _measure(rows, i, partition.means, scratch)
-            own, square = _cheapest(scratch.squares, partition.sizes, 0.0, -1)
-        elif to_new < square:
+        old, square, weight = get(partition.labels, i), get(partition.squares, i), weight_of(weights, i)
+        own, to_new = old, squared_distance(rows, i, target, 0)
+        if old == c or to_new < square:
+            _stage(rows, i, scratch)
             own, square = c, to_new
-        if own != get(partition.labels, i) or own == c or get(partition.rivals, i) == c or to_new < 2 * square:
+            if old == c:
+                _measure(means, scratch)
+                own, square = _cheapest(scratch.squares, partition.sizes, 0.0, -1)
+            else:
+                _pull(scratch.offsets, means, old, -weight, scratch)
+            _pull(scratch.offsets, means, own, weight, scratch)
+            put(partition.labels, i, own)
+        if own != old or own == c or get(partition.rivals, i) == c or to_new < 2 * square:
             put(partition.expiry, i, -np.inf)
-        put(partition.labels, i, own)
         put(partition.sizes, own, get(partition.sizes, own) + weight)
         inertia += weight * square
-        for j in range(d):
-            gap = lane(read(rows, i, j, 1, partition.means), 0) - get(partition.means, j * padded + own)
-            put(scratch.offsets, j * padded + own, get(scratch.offsets, j * padded + own) + weight * gap)
-    for at in range(0, padded, WIDTH):
-        sizes, shifts = load(partition.sizes, at, WIDTH), splat(0.0, WIDTH)
-        for j in range(d):
-            step = where(sizes > 0.0, load(scratch.offsets, j * padded + at, WIDTH) / sizes, 0.0)
-            store(partition.means, j * padded + at, load(partition.means, j * padded + at, WIDTH) + step)
+    for panel in range(panels):
+        sizes, shifts = load(partition.sizes, panel * WIDTH, WIDTH), splat(0.0, WIDTH)
+        for at in range(panel * d * WIDTH, (panel + 1) * d * WIDTH, WIDTH):
+            step = where(sizes > 0.0, load(scratch.offsets, at, WIDTH) / sizes, 0.0)
+            add_to(means, at, step)
             shifts = fma(step, step, shifts)
-        store(partition.travel, at, load(partition.travel, at, WIDTH) + sqrt(shifts))
+        add_to(partition.travel, panel * WIDTH, sqrt(shifts))
         inertia -= total(shifts * sizes)
     return inertia

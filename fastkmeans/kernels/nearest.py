@@ -8,14 +8,18 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.codes import ROW_ZERO, TINY, Codes, Panels, encode, tile_floors
 from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import consecutive, get, load, put, store
+from fastkmeans.kernels.memory import consecutive, get, load, store, store_where
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Longs, Rows
-from fastkmeans.kernels.simd import bits, least, lowest_bit, minimum, split, sqrt, where
+from fastkmeans.kernels.simd import bits, lane_numbers, least, lowest_bit, minimum, shift_up, splat, split, sqrt, where
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
+
+PLACES = 8  # of a ranking, in one vector
 
 
 class Ranking(NamedTuple):
-    distances: Doubles  # (n, count), ascending
+    """Ascending. A row's own, while it is being made, holds squares and is padded to PLACES."""
+
+    distances: Doubles  # (n, count)
     indices: Longs  # (n, count)
 
 
@@ -23,25 +27,52 @@ class Scratch(NamedTuple):
     codes: Codes  # of a batch, which is a multiple of TILE_ROWS
     buffer: Floats
     floors: Floats  # (batch, centres rounded up to PANEL)
+    own: Ranking
 
 
 @inlined
-def _insert(ranking: Ranking, i: int, square: float, c: int) -> float:
-    """Rank centre c for row i, if it qualifies. Returns the squared distance that is now last."""
-    distances, indices, count = ranking.distances, ranking.indices, ranking.indices.shape[1]
-    first, end = i * count, (i + 1) * count
-    at = end
-    while at > first and (
-        square < get(distances, at - 1) or (square == get(distances, at - 1) and c < get(indices, at - 1))
-    ):
-        if at < end:
-            put(distances, at, get(distances, at - 1))
-            put(indices, at, get(indices, at - 1))
-        at -= 1
-    if at < end:
-        put(distances, at, square)
-        put(indices, at, c)
-    return get(distances, end - 1)
+def _clear(own: Ranking) -> None:
+    for at in range(0, own.indices.size, PLACES):
+        store(own.distances, at, splat(np.inf, PLACES))
+        store(own.indices, at, splat(0, PLACES))
+
+
+@inlined
+def _insert(own: Ranking, square: float, c: int) -> None:
+    """Give centre c its place, without a branch that the CPU could mispredict."""
+    below, below_names = splat(-np.inf, PLACES), splat(0, PLACES)
+    for at in range(0, own.indices.size, PLACES):
+        squares, names = load(own.distances, at, PLACES), load(own.indices, at, PLACES)
+        lower, lower_names = shift_up(below, squares), shift_up(below_names, names)
+        displaced = (squares > square) | ((squares == square) & (names > c))
+        pushed = (lower > square) | ((lower == square) & (lower_names > c))
+        store(own.distances, at, where(pushed, lower, where(displaced, square, squares)))
+        store(own.indices, at, where(pushed, lower_names, where(displaced, c, names)))
+        below, below_names = squares, names
+
+
+@inlined
+def _publish(own: Ranking, ranking: Ranking, i: int) -> bool:
+    """Returns whether the row's distances are finite."""
+    count = ranking.indices.shape[1]
+    for at in range(0, count, PLACES):
+        inside = lane_numbers(PLACES) < count - at
+        store_where(ranking.distances, i * count + at, sqrt(load(own.distances, at, PLACES)), inside)
+        store_where(ranking.indices, i * count + at, load(own.indices, at, PLACES), inside)
+    return get(own.distances, count - 1) < np.inf
+
+
+@kernel
+def rank_directly(share: Longs, rows: Rows, centers: Doubles, ranking: Ranking, own: Ranking) -> int:
+    """Fill the ranking by measuring every centre. Returns how many rows have too few finite distances."""
+    invalid = 0
+    for lo, hi in claims(share):
+        for i in range(lo, hi):
+            _clear(own)
+            for c in range(centers.shape[0]):
+                _insert(own, squared_distance(rows, i, centers, c), c)
+            invalid += not _publish(own, ranking, i)
+    return invalid
 
 
 @inlined
@@ -56,32 +87,29 @@ def _guess_limit(floors: Floats, at: int, count: int) -> np.float32:
 
 
 @inlined
-def _rank_row(rows: Rows, i: int, scale: float, centers: Doubles, floors: Floats, at: int, ranking: Ranking) -> bool:
+def _rank_row(rows: Rows, i: int, scale: float, centers: Doubles, count: int, at: int, scratch: Scratch) -> None:
     """Measure the centres of the lowest floors, then any other whose floor lies below the last ranked distance."""
-    count, last = ranking.indices.shape[1], np.inf
-    for p in range(i * count, (i + 1) * count):
-        put(ranking.distances, p, np.inf)
-        put(ranking.indices, p, 0)
+    floors, own = scratch.floors, scratch.own
+    _clear(own)
     guess, limit = _guess_limit(floors, at, count), np.float32(np.inf)
     for sweep in range(2):
         for offset in range(0, floors.shape[1], PANEL):
             values = load(floors, at + offset, PANEL)
             due = bits(((values <= guess) if sweep == 0 else (values > guess)) & (values < limit))
+            renew = due if sweep else offset + PANEL == floors.shape[1]
             while due:
                 c = offset + lowest_bit(due)
                 due &= due - 1
-                last = _insert(ranking, i, squared_distance(rows, i, centers, c), c)
-                limit = np.float32((last * scale * scale + TINY) * (1 + 2.0**-22))
-    for p in range(i * count, (i + 1) * count):
-        put(ranking.distances, p, sqrt(get(ranking.distances, p)))
-    return last < np.inf
+                _insert(own, squared_distance(rows, i, centers, c), c)
+            if renew:
+                limit = np.float32((get(own.distances, count - 1) * scale * scale + TINY) * (1 + 2.0**-22))
 
 
 @kernel
 def rank(
     share: Longs, rows: Rows, frame: Frame, centers: Doubles, panels: Panels, ranking: Ranking, scratch: Scratch
 ) -> int:
-    """Fill the ranking. Returns how many rows have too few finite distances."""
+    """The same through the screen."""
     (batch, width), invalid = scratch.floors.shape, 0
     for lo, hi in claims(share):
         for first in range(lo, hi, batch):
@@ -95,7 +123,6 @@ def rank(
                         store(scratch.floors, at, floors)
                         at += width
             for slot in range(size):
-                invalid += not _rank_row(
-                    rows, first + slot, frame.scale, centers, scratch.floors, slot * width, ranking
-                )
+                _rank_row(rows, first + slot, frame.scale, centers, ranking.indices.shape[1], slot * width, scratch)
+                invalid += not _publish(scratch.own, ranking, first + slot)
     return invalid

@@ -196,6 +196,13 @@ def repeat(_: Any, a: Vec, times: types.IntegerLiteral) -> Lowering:
 
 
 @instruction
+def shift_up(_: Any, below: Vec, a: Vec) -> Lowering:
+    """`a` moved up by one lane, after the last lane of `below`."""
+    order = range(a.lanes - 1, 2 * a.lanes - 1)
+    return a(a, a), lambda context, builder, _, args: emit_shuffle(builder, args[0], order, args[1])
+
+
+@instruction
 def split(_: Any, block: Vec, lanes: types.IntegerLiteral) -> Lowering:
     """The block as a tuple of vectors."""
     parts = types.UniTuple(Vec(block.dtype, lanes.literal_value), block.lanes // lanes.literal_value)
