@@ -13,7 +13,6 @@ from fastkmeans.kernels.rows import Doubles, Longs
 class Leaf(NamedTuple):
     center: Doubles
     rows: Longs
-    score: float  # the highest is split next; negative if it cannot be split
 
 
 def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_size: bool) -> Doubles:
@@ -21,17 +20,17 @@ def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_s
     everything = np.arange(data.shape[0])
     if k == 1 or (data.weights is not None and np.count_nonzero(data.weights) == 1):
         return np.repeat(data.start().assign(data.take(everything[:1])).means, k, axis=0)
-    leaves = [Leaf(np.empty(0), everything, 0)]
+    leaves = [Leaf(np.empty(0), everything)]
+    scores = [0.0]  # the highest is split next; negative for a leaf that cannot be split
     while len(leaves) < k:
-        at = max(range(len(leaves)), key=lambda position: leaves[position].score)
+        at = scores.index(max(scores))
         rows = leaves[at].rows
-        if leaves[at].score < 0:  # too few distinct rows
+        if scores[at] < 0:  # too few distinct rows
             leaves.append(leaves[at])
             continue
         halves = split(data if rows is everything else data.subset(rows), rows)
         sides = [rows.compress(halves.labels == side) for side in (0, 1)]
-        scores = np.where(
-            halves.totals.scatters > 0, [len(side) for side in sides] if by_size else halves.totals.errors, -1
-        )
-        leaves[at : at + 1] = map(Leaf, halves.centers, sides, scores)
+        measures = [len(side) for side in sides] if by_size else halves.totals.errors
+        scores[at : at + 1] = np.where(halves.totals.scatters > 0, measures, -1).tolist()
+        leaves[at : at + 1] = map(Leaf, halves.centers, sides)
     return np.array([leaf.center for leaf in leaves])

@@ -32,13 +32,13 @@ class Means:
         self.centers, self.weights = centers, weights
 
     def absorb(self, totals: Totals) -> float:
-        """Take in a batch's totals. Returns the sum of the centres' squared shifts."""
+        """Take in a batch's totals, whose means become the centres. Returns the sum of the centres' squared shifts."""
         self.weights = self.weights + totals.weights
         shares = totals.weights / np.where(self.weights > 0, self.weights, 1)
-        steps = totals.means - self.centers
+        steps = np.subtract(totals.means, self.centers, out=totals.means)
         steps *= shares[:, None]
         self.centers = np.add(steps, self.centers, out=steps)
-        return float(shares**2 @ totals.shifts)
+        return float(np.add.reduce(shares**2 * totals.shifts))
 
     def starved(self, ratio: float, most: int) -> Longs:
         """Up to `most` centres with less than `ratio` of the largest weight, lightest first."""

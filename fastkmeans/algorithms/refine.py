@@ -14,10 +14,11 @@ from fastkmeans.engine.swaps import trial_cost
 class Depth(NamedTuple):
     breath: int  # centres added and removed in the first cycle
     swap_cost: float  # what the last run of failed swaps may cost, in cycles
-    swaps_per_center: int  # and how long that run need be at most
+    swaps_per_center: int  # and how long that run need be at most, for each centre
+    more_swaps: int = 0  # and beyond those, but for very few centres
 
 
-THOROUGH = Depth(breath=5, swap_cost=4e7, swaps_per_center=7)
+THOROUGH = Depth(breath=5, swap_cost=4e7, swaps_per_center=7, more_swaps=20)
 LIGHT = Depth(breath=2, swap_cost=1e7, swaps_per_center=3)
 WORTHWHILE = 1e-4  # of the inertia: a cycle that gains less counts as failed
 
@@ -27,7 +28,7 @@ def refine(data: Data, solution: Solution, settings: Settings, random: np.random
     k, settings = len(solution.centers), settings._replace(verbose=False)
     if k == 1 or solution.totals.inertia == 0:
         return solution
-    wanted = 20 + depth.swaps_per_center * k
+    wanted = depth.swaps_per_center * (k - 1) + min(depth.more_swaps, 4 * k)
     affordable = min(wanted, int(depth.swap_cost / trial_cost(*data.shape, k)))
     search = data.swap_search(solution.labels, solution.totals) if affordable >= wanted / 3 else None
     if search is None:  # too dear for enough swaps, or not possible on these rows

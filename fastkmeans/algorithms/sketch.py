@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,16 @@ ROWS_PER_CENTER, MIN_ROWS = 384, 4096  # faiss trains on 256
 SEEDING_ROWS_PER_CENTER = 16
 MAX_FLAT = 48  # centres that are seeded in one go
 SWAP_COST = 1e7  # in cycles: where swaps are this cheap, they take a few clusters out of a poor optimum
+SWAP_COST_PER_ROW = 50  # of all rows, so that swaps cost less than a few passes
 STALL = 2e-4  # of the inertia: an iteration that gains less is the last
+
+
+class _Training(NamedTuple):
+    k: int
+    start: Doubles | None
+    settings: Settings
+    random: np.random.Generator
+    swap_cost: float
 
 
 def training_rows(k: int) -> int:
@@ -27,27 +37,31 @@ def sketch(data: Data, k: int, start: Doubles | None, settings: Settings, random
     """Train on a sample, from `start` or else coarse to fine, then label every row."""
     size = training_rows(k)
     settings = settings._replace(stall=STALL if settings.tol else 0.0)
+    plan = _Training(k, start, settings, random, min(SWAP_COST, SWAP_COST_PER_ROW * data.shape[0]))
     if size >= data.shape[0] and not data.streamed:
-        return _train(data, k, start, settings, random)
-    train = partial(_train_without_labels, k=k, start=start, settings=settings._replace(tick=None), random=random)
+        return _train(plan, data)
+    train = partial(_train_without_labels, plan._replace(settings=settings._replace(tick=None)))
     trained = data.on_subset(sample_rows(data, size, random), train)
     return conclude(data.start(), trained.centers, trained.history[:-1])
 
 
-def _train(data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator) -> Solution:
-    if start is None:
-        rows = sample_rows(data, max(MIN_ROWS // 2, SEEDING_ROWS_PER_CENTER * k), random)
-        few, brief = data.subset(rows), Settings(2, 0.0, settings.dtype)
-        start = _coarse_to_fine(few, k, brief, random)
-        if k > 1 and 4 * k * trial_cost(*few.shape, k) < SWAP_COST:
-            start = refine(few, lloyd(few, Seeds(start), brief), brief, random, Depth(0, SWAP_COST / 4, 0)).centers
+def _train(plan: _Training, data: Data) -> Solution:
+    k, start, settings, random, swap_cost = plan
+    if start is not None:
+        return lloyd(data, Seeds(start), settings)
+    size = max(MIN_ROWS // 2, SEEDING_ROWS_PER_CENTER * k)
+    swapping = k > 1 and 4 * k * trial_cost(min(size, data.shape[0]), data.shape[1], k) < swap_cost
+    if k <= MAX_FLAT and data.shape[0] < MIN_ROWS and not swapping:
+        return lloyd(data, greedy_plusplus(data, k, random), settings)
+    few, brief = data.subset(sample_rows(data, size, random)), Settings(2, 0.0, settings.dtype)
+    start = _coarse_to_fine(few, k, brief, random)
+    if swapping:
+        start = refine(few, lloyd(few, Seeds(start), brief), brief, random, Depth(0, swap_cost / 4, 0, 20)).centers
     return lloyd(data, Seeds(start), settings)
 
 
-def _train_without_labels(
-    data: Data, k: int, start: Doubles | None, settings: Settings, random: np.random.Generator
-) -> Solution:
-    return _train(data, k, start, settings, random)._replace(labels=None)
+def _train_without_labels(plan: _Training, data: Data) -> Solution:
+    return _train(plan, data)._replace(labels=None)
 
 
 def _coarse_to_fine(data: Data, k: int, settings: Settings, random: np.random.Generator) -> Doubles:

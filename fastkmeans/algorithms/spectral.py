@@ -10,6 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
 from fastkmeans.algorithms.seeding import Random
+from fastkmeans.engine.source import Source
+from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Doubles, Ints, Longs
 
 # A landmark's scale is its mean distance to this share of its neighbours: at 0.7 the arms of a sparse spiral merged.
@@ -60,16 +62,16 @@ def shared_rows(distances: Doubles, indices: Longs, weights: Doubles, scales: Do
     return walk.T @ walk
 
 
-def spanning_tree(landmarks: Doubles, scales: Doubles) -> Tree:
+def spanning_tree(landmarks: Doubles, scales: Doubles, n_jobs: int | None) -> Tree:
     """The minimum spanning tree, by Prim's method."""
     m = len(landmarks)
     parents, squares, outside = np.zeros(m, np.int64), np.full(m, np.inf), np.ones(m, np.bool_)
-    newest = 0
+    newest, source, offered = 0, Source(landmarks, n_jobs, reused=True), np.empty(m)
+    measure, to_first = source.task(exact.own_distances), np.zeros(m, np.int32)
     for _ in range(m - 1):
         outside[newest] = False
-        gaps = landmarks - landmarks[newest]
-        offered = np.einsum("ij,ij->i", gaps, gaps)
-        closer = outside & (offered < squares)
+        source.run(measure, (landmarks[[newest]], to_first, offered), 64, source.exact_cost + source.read_cost)
+        closer = np.flatnonzero(outside & (offered < squares))
         parents[closer], squares[closer] = newest, offered[closer]
         newest = int(np.where(outside, squares, np.inf).argmin())
     lengths, reach = np.sqrt(squares[1:]), np.maximum(scales[1:], scales[parents[1:]])
@@ -125,12 +127,13 @@ def embed(links: Any, k: int, random: Random) -> Doubles:
 
 def _invert(matrix: Any) -> Any:
     """Factor a positive definite matrix. That can take seconds, so a thread does it while this one answers Ctrl-C."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        # The minimum-degree ordering holds the GIL for over a second on a full graph of 4000 landmarks.
-        options = {"permc_spec": "COLAMD", "diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
-        job = functools.partial(splu, matrix.tocsc(), **options)
-        factors = job() if matrix.shape[0] <= MAX_INLINE else pool.submit(job).result()
-    finally:
-        pool.shutdown(wait=False)
+    factor = functools.partial(splu, matrix.tocsc(), diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    if matrix.shape[0] <= MAX_INLINE:
+        factors = factor(permc_spec="MMD_AT_PLUS_A")
+    else:  # that ordering is quicker, but holds the GIL for over a second on a full graph of 4000 landmarks
+        pool = ThreadPoolExecutor(1)
+        try:
+            factors = pool.submit(factor, permc_spec="COLAMD").result()
+        finally:
+            pool.shutdown(wait=False)
     return LinearOperator(matrix.shape, factors.solve, dtype=np.float64)

@@ -1,6 +1,6 @@
 """Rows in a SciPy CSR matrix, which is never densified."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,10 @@ class Sparse(Data):
         weights = self.weights[indices] if weighted and self.weights is not None else None
         return Sparse(self.X[indices], weights, self.access, None if self._factors is None else self._factors[indices])
 
+    def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
+        workspace = Workspace(self.shape[1], self.access.n_jobs)
+        return lambda indices, centers: SparseRun(self.subset(indices, weighted=False), None, workspace).assign(centers)
+
     def seeder(self, n_trials: int) -> "SparseSeeder":
         return SparseSeeder(self)
 
@@ -134,22 +138,30 @@ class Sparse(Data):
         return distances, indices
 
 
-class SparseRun:
-    """Means are written to two arrays by turns, since fresh memory costs more than filling it."""
+class Workspace:
+    """Memory for means, which runs may share. Two arrays take turns, since fresh ones cost more than filling them."""
 
-    def __init__(self, data: Sparse, weights: Doubles | None) -> None:
-        self._data, self._weights, self._ruler, d = data, weights, data.ruler(), data.shape[1]
-        self.labels = np.full(data.shape[0], -1, np.int32)
-        self._means: list[Doubles] = []
-        self._average = Task(
-            kernels.average, data.access.n_jobs, lambda: kernels.Scratch(np.zeros((d, 4)), np.empty(d + 1, np.int64))
+    def __init__(self, d: int, n_jobs: int | None) -> None:
+        self.average = Task(
+            kernels.average, n_jobs, lambda: kernels.Scratch(np.zeros((d, 4)), np.empty(d + 1, np.int64))
         )
+        self.means: list[Doubles] = []
+
+    def turn(self, shape: tuple[int, ...]) -> None:
+        self.means.insert(0, self.means.pop() if len(self.means) == 2 else np.empty(shape))
+
+
+class SparseRun:
+    def __init__(self, data: Sparse, weights: Doubles | None, workspace: Workspace | None = None) -> None:
+        self._data, self._weights, self._ruler = data, weights, data.ruler()
+        self._workspace = workspace or Workspace(data.shape[1], data.access.n_jobs)
+        self.labels = np.full(data.shape[0], -1, np.int32)
 
     def assign(self, centers: Doubles) -> Totals:
         before, (self.labels, self._squares) = self.labels, self._ruler.label(centers)
         moved = self.labels != before
         n_moved = np.count_nonzero(moved if self._weights is None else self._weights[moved])
-        self._means.insert(0, self._means.pop() if len(self._means) == 2 else np.empty(centers.shape))
+        self._workspace.turn(centers.shape)
         return self._totals(centers, self.labels, int(n_moved))
 
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
@@ -161,9 +173,9 @@ class SparseRun:
         (k, d), weights = centers.shape, self._weights
         members = labels.astype(np.min_scalar_type(k)).argsort(kind="stable")  # narrow keys get a radix sort
         bounds = np.bincount(labels + 1, minlength=k + 1).cumsum()
-        clusters = kernels.Clusters(members, bounds, read_only(centers), self._means[0], np.empty((3, k)))
+        clusters = kernels.Clusters(members, bounds, read_only(centers), self._workspace.means[0], np.empty((3, k)))
         args = (self._data.rows, UNWEIGHTED if weights is None else weights, clusters)
-        self._average.run(args, range(k), 2 * d + 8 * self._data.X.nnz / k)
+        self._workspace.average.run(args, range(k), 2 * d + 8 * self._data.X.nnz / k)
         sizes, scatters, shifts = clusters.summary
         errors = np.bincount(labels, self._squares if weights is None else self._squares * weights, k)
         return Totals(clusters.means, sizes, scatters, errors.astype(np.float64), shifts, n_moved)

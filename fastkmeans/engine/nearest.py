@@ -28,8 +28,10 @@ def label_and_measure(source: Source, centers: Doubles) -> tuple[Ints, Doubles]:
 
 
 def nearest_centers(source: Source, centers: Doubles, count: int) -> tuple[Doubles, Longs]:
-    k, measuring = len(centers), source.exact_cost + count
-    screening = wide.tile_cost(source.d, k, int8=False) + source.d / 2 + (planner.SETUP_COST + k * source.d) / source.n
+    k, measuring = len(centers), source.exact_cost + 20 + count
+    screening = (
+        60 + wide.tile_cost(source.d, k, int8=False) + source.d / 2 + (planner.SETUP_COST + k * source.d) / source.n
+    )
     if count > 1 and (k - count) * measuring < screening:
         ranking, task = _new_ranking(source.n, count), source.task(kernels.rank_directly, partial(_new_own, count))
         if source.run(task, (centers, ranking), 256, 20 + k * measuring + source.read_cost):

@@ -115,7 +115,12 @@ def plan(
     n, (k, d) = source.n, centers.shape
     direct, uses = Plan("direct", k * source.exact_cost + source.read_cost), 10 if labelled or prepared else 1
     setup = (SETUP_COST + 4 * k * d) / (n * uses)
-    if k == 1 or n < 8 or direct.cost < narrow.tile_cost(d, min(k, PANEL), int16=True) + source.read_cost + setup:
+    if (
+        k == 1
+        or n < 8
+        or direct.cost
+        < (narrow.tile_cost(d, min(k, PANEL), int16=True) + source.read_cost) * (0.5 if labelled else 1) + setup
+    ):
         return direct
     work = n * (10 if prepared else passes) * narrow.tile_cost(d, k)
     if k * d > 100 and work > SAMPLING_COST:

@@ -14,6 +14,7 @@ from fastkmeans.parallel import ROUND_COST
 MAX_SWEEPS = 100
 PATIENCE = 8  # a trial is dropped when this many more sweeps as good as its last would not get it ahead
 GAIN = 1e-9  # of the inertia: anything less may be rounding
+NOTABLE = 1e-4  # of the inertia: a swap that gains less is kept, but counts as failed
 DRAWS = 16  # swaps drawn at a time
 
 
@@ -75,7 +76,8 @@ class SwapSearch:
             failures += 1
             if self._descend(trial, start - inertia * (1 - GAIN)):
                 self._best, trial = trial, self._best
-                inertia, swaps, failures = self._refresh(), [], 0
+                before, inertia, swaps = inertia, self._refresh(), []
+                failures *= inertia > before * (1 - NOTABLE)
 
     def _descend(self, partition: Partition, deficit: float) -> bool:
         """Sweep until no row moves, or a finite deficit looks hopeless. Returns whether it was made up."""

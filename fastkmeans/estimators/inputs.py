@@ -58,6 +58,13 @@ def _is_plain_csr(X: Any) -> bool:
     return type(X) in (sparse.csr_array, sparse.csr_matrix) and X.ndim == 2 and 0 not in X.shape and X.dtype.kind == "f"
 
 
+def _is_plain_frame(X: Any) -> bool:
+    if _library(X) != "pandas" or getattr(X, "ndim", 0) != 2 or not X.size:
+        return False
+    dtypes = set(X.dtypes.values.tolist())
+    return len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "fiub"
+
+
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
     """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
     if _library(X) in ELSEWHERE or getattr(X, "is_cuda", False):
@@ -72,6 +79,8 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
             if estimator is not None:
                 estimator.n_features_in_ = X.shape[1]
             return X if isinstance(X, np.ndarray) else canonical(X)
+    if _is_plain_frame(X):  # scikit-learn would question each column's dtype, at 6 us a column
+        return np.asarray(X if estimator is None else validate_data(estimator, X, reset=reset, skip_check_array=True))
     if getattr(getattr(X, "dtype", None), "kind", None) in ("M", "m"):
         raise TypeError(f"Input X holds dates or durations ({X.dtype}): convert them to numbers.")
     dtype = None if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" else KEPT_DTYPES

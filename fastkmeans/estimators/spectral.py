@@ -147,7 +147,7 @@ class SpectralKMeans(Clusterer):
         count, weights = min(int(self.n_neighbors), m), sample.weights
         assert weights is not None
         scales = spectral.local_scales(open_data(landmarks, None, Access(self.n_jobs)).nearest(landmarks, count)[0])
-        tree = spectral.spanning_tree(landmarks, scales)
+        tree = spectral.spanning_tree(landmarks, scales, self.n_jobs)
         if (labels := spectral.split_at_gaps(tree, k)) is not None:
             return labels
         distances, indices = sample.nearest(landmarks, count)

@@ -1,5 +1,6 @@
 """Rules that read a k off the curve of inertias. Each returns a score for every k, a choice, and its reason."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ MIN_SHARPNESS = 1.45  # the weakest true elbow of 11 labelled sets scored 1.68, 
 OVER_NOISE = 1.3
 SOFT_SHARPNESS, SOFT_FALL = 1.2, 0.1  # iris and the Palmer penguins pass these, and none of the 150 sets of noise
 STEEP = 1.5  # times the slope of noise
+SHARPEST_NOISE = 3.0  # a box of sides 2 and 1 scores 2.4 at k=2
+CLEAR_LEAD = 0.35  # in log sharpness over one draw of noise, which more draws would not overturn
+KINDS = ("uniform", "normal")
 NOISE_DRAWS = 3  # of each kind
 GAP_DRAWS = 5
 
@@ -32,20 +36,28 @@ def _sharpness(slopes: Doubles) -> Doubles:
     return (slopes[..., :-1] + SLOPE_FLOOR) / (slopes[..., 1:] + SLOPE_FLOOR)
 
 
-def _noise_slopes(noise: Noise, ks: list[int]) -> Doubles:
-    kinds = ("uniform", "normal")
-    return np.array([[_slopes(ks, noise.inertias(kind, draw, ks)) for draw in range(NOISE_DRAWS)] for kind in kinds])
+def _noise_slopes(noise: Noise, kind: str, ks: list[int]) -> Iterator[Doubles]:
+    """Drawn as they are asked for, since each costs as much as a fit."""
+    return (_slopes(ks, noise.inertias(kind, draw, ks)) for draw in range(NOISE_DRAWS))
+
+
+def _beats_noise(score: float, ks: list[int], noise: Noise) -> bool:
+    """Noise has elbows too, such as a square's at 4, and the fewer its rows the more they vary."""
+    lead = np.log(score / OVER_NOISE) - 0.75 * np.sqrt(ks[1] / noise.n)
+    if not 0 < lead < np.log(SHARPEST_NOISE):
+        return bool(lead > 0)
+    chance: list[Doubles] = []
+    for slopes in zip(*(_noise_slopes(noise, kind, ks) for kind in KINDS), strict=True):
+        chance.append(np.log(_sharpness(np.array(slopes)))[:, 0])
+        if len(chance) == 1 and lead > max(chance[0].max(), 0) + CLEAR_LEAD:
+            return True
+    return bool(lead > max(np.mean(chance, axis=0).max(), 0) + np.std(chance, axis=0, ddof=1).mean())
 
 
 def _sharpest(ks: list[int], scores: Doubles, noise: Noise) -> int | None:
     """The position of the highest score that noise does not explain."""
     for at in 1 + np.argsort(-scores[1:-1], kind="stable"):
-        if scores[at] < MIN_SHARPNESS:
-            break
-        # Noise has elbows too, such as a square's at 4, and the fewer its rows the more they vary.
-        chance = np.log(_sharpness(_noise_slopes(noise, ks[at - 1 : at + 2])))
-        allowance = chance.std(axis=1, ddof=1).mean() + 0.75 * np.sqrt(ks[at] / noise.n)
-        if np.log(scores[at] / OVER_NOISE) > max(chance.mean(axis=1).max(), 0) + allowance:
+        if scores[at] >= MIN_SHARPNESS and _beats_noise(scores[at], ks[at - 1 : at + 2], noise):
             return int(at)
     return None
 
@@ -55,14 +67,22 @@ def _soft(ks: list[int], inertias: Doubles, scores: Doubles, noise: Noise) -> in
 
     A few overlapping groups look like that.
     """
+    margin = max(SOFT_FALL, 2 / np.sqrt(noise.n))
     for at in (1, 2) if ks[:4] == [1, 2, 3, 4] else ():
-        if scores[at] >= SOFT_SHARPNESS:
-            by_chance = _noise_slopes(noise, [1, ks[at]]).mean(axis=1).max() * np.log(ks[at])
-            if np.log(inertias[0] / inertias[at]) > by_chance + max(SOFT_FALL, 2 / np.sqrt(noise.n)) * max(
-                by_chance, 1
-            ):
-                return at
+        fall = np.log(inertias[0] / inertias[at])
+        by_chance = (np.mean([*_noise_slopes(noise, kind, [1, ks[at]])]) * np.log(ks[at]) for kind in KINDS)
+        if (
+            scores[at] >= SOFT_SHARPNESS
+            and fall > margin
+            and all(fall > own + margin * max(own, 1) for own in by_chance)
+        ):
+            return at
     return None
+
+
+def _falls_faster_than_noise(slope: float, ks: list[int], noise: Noise) -> bool:
+    by_chance = (slopes[0] for kind in KINDS for slopes in _noise_slopes(noise, kind, ks))
+    return slope > STEEP * SLOPE_FLOOR and all(slope > STEEP * (own + SLOPE_FLOOR) for own in by_chance)
 
 
 def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
@@ -71,7 +91,7 @@ def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
     scores = np.concatenate([[np.nan], _sharpness(slopes), [np.nan]])
     sharp, last = _sharpest(ks, scores, noise), slopes[-1] + SLOPE_FLOOR
     steepening = sharp is None or last > STEEP * (slopes[sharp] + SLOPE_FLOOR)
-    if steepening and last > STEEP * (_noise_slopes(noise, ks[-2:]).max() + SLOPE_FLOOR):
+    if steepening and _falls_faster_than_noise(last, ks[-2:], noise):
         return Verdict(
             scores, None, f"the range looks too short: at k={ks[-1]} the inertia still falls faster than that of noise"
         )

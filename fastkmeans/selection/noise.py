@@ -1,5 +1,7 @@
 """What the inertia of data without clusters looks like: the null reference of the gap statistic."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastkmeans.algorithms.ladder import climb
@@ -11,38 +13,55 @@ from fastkmeans.kernels.rows import Doubles
 
 SHAPE_ROWS, SHAPE_VALUES = 2000, 2**22  # the most of the data that its shape is measured on
 MAX_AXES = 128  # beyond these, more columns only flatten the curve of noise further
+MIN_AXES = 8
 ROWS_PER_CENTER, MIN_ROWS = 60, 1500
 
 
-def _axes(data: Data) -> tuple[Doubles, Doubles]:
-    """The standard deviations and the extents of the rows along their principal axes."""
+def _centred(data: Data) -> tuple[Doubles, Doubles]:
+    """The rows about their mean, and the same scaled so that their products are the covariances."""
     rows = data.take(np.arange(data.shape[0]))
     shares = np.full(len(rows), 1 / len(rows)) if data.weights is None else data.weights / data.weights.sum()
     rows -= shares @ rows
-    _, deviations, axes = np.linalg.svd(rows * np.sqrt(shares)[:, None], full_matrices=False)
-    return deviations[:MAX_AXES], np.ptp(rows @ axes[:MAX_AXES].T, axis=0)
+    return rows, rows * np.sqrt(shares)[:, None]
+
+
+def _variances(data: Data) -> Doubles:
+    """Along the principal axes, largest first."""
+    scaled = _centred(data)[1]
+    products = scaled.T @ scaled if len(scaled) > scaled.shape[1] else scaled @ scaled.T
+    return np.maximum(np.linalg.eigvalsh(products)[::-1], 0)
+
+
+def _extents(data: Data) -> Doubles:
+    rows, scaled = _centred(data)
+    return np.ptp(rows @ np.linalg.svd(scaled, full_matrices=False)[2][:MAX_AXES].T, axis=0)
 
 
 class Noise:
     """Sets of noise with the data's shape and, up to a limit, its number of rows."""
 
     def __init__(self, data: Data, n_jobs: int | None, seed: int) -> None:
-        size = max(64, min(SHAPE_ROWS, SHAPE_VALUES // data.shape[1]))
-        self._deviations, self._extents = data.on_subset(sample_rows(data, size, np.random.default_rng(seed)), _axes)
-        weights = data.weights
+        self._data, self._access, self._seed, weights = data, Access(n_jobs), seed, data.weights
         self.n = data.shape[0] if weights is None else int(np.count_nonzero(weights))
         # Uneven weights make the curve as rough as that of fewer rows.
         self._effective = self.n if weights is None else round(1 / ((weights / weights.sum()) ** 2).sum())
-        self._access, self._seed = Access(n_jobs), seed
+        self._shapes: dict[Callable[[Data], Doubles], Doubles] = {}
+
+    def _shape(self, measure: Callable[[Data], Doubles]) -> Doubles:
+        if measure not in self._shapes:
+            size = max(64, min(SHAPE_ROWS, SHAPE_VALUES // self._data.shape[1]))
+            rows = sample_rows(self._data, size, np.random.default_rng(self._seed))
+            self._shapes[measure] = self._data.on_subset(rows, measure)
+        return self._shapes[measure]
 
     def inertias(self, kind: str, draw: int, ks: list[int]) -> Doubles:
         """Mean errors of one set: "normal" or "uniform" with the data's variances, or a "box" of its extents."""
         random = np.random.default_rng([self._seed, draw, len(kind)])
         rows = max(2 * ks[-1], min(self._effective, max(MIN_ROWS, ROWS_PER_CENTER * ks[-1])))
-        shape = (rows, len(self._deviations))
-        widths = self._extents if kind == "box" else 12**0.5 * self._deviations
-        X = random.normal(size=shape) * self._deviations if kind == "normal" else random.random(shape) * widths
-        settings = Settings(100, 1e-4, np.dtype(np.float64))
-        return np.array(
-            [found.totals.inertia / rows for found in climb(Dense(X, None, self._access), ks, settings, draw)]
-        )
+        variances = self._shape(_extents) ** 2 / 12 if kind == "box" else self._shape(_variances)[:MAX_AXES]
+        # k means differ along fewer than k axes, so the shorter axes only add their variance.
+        shape = (rows, min(len(variances), max(MIN_AXES, ks[-1])))
+        X = random.normal(size=shape) if kind == "normal" else random.random(shape) * 12**0.5
+        X *= np.sqrt(variances[: shape[1]])
+        solutions = climb(Dense(X, None, self._access), ks, Settings(100, 1e-4, np.dtype(np.float64)), draw)
+        return np.array([found.totals.inertia / rows for found in solutions]) + variances[shape[1] :].sum()
