@@ -6,7 +6,6 @@ from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import codes as kernels
 from fastkmeans.kernels.codes import STATS, Codes, Panels
-from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Floats, Ints
 from fastkmeans.kernels.target import PANEL
 
@@ -20,7 +19,7 @@ class Coder:
         self.source, self.int8 = source, int8
         self._dtype, self._per_word = np.dtype(np.int32 if int8 else np.float32), 4 if int8 else 1
         self._padded = round_up(source.d, PANEL)
-        self._buffer, self._fill_panels = self.new_buffer(), Pinned(kernels.fill_panels)
+        self._fill_panels = source.task(kernels.fill_panels, self.new_buffer)
         keep = int8 and cached and source.n * self._padded <= CACHE_SHARE * source.budget
         if keep and source.codes is None:
             codes, cost = self.new_codes(source.n), 30 + source.d / 4 + source.read_cost
@@ -44,4 +43,5 @@ class Coder:
         return Panels(codes, words, aligned((count // PANEL, STATS, PANEL), np.float32), aligned((count,), self._dtype))
 
     def fill_panels(self, panels: Panels, centers: Doubles, names: Ints) -> None:
-        self._fill_panels(as_rows(centers), names, self.source.center_frame, panels, self._buffer)
+        args = (as_rows(centers), names, self.source.center_frame, panels)
+        self._fill_panels.run(args, range(len(panels.words)), PANEL * (50 + 1.5 * self.source.d))

@@ -6,7 +6,6 @@ from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import sums as kernels
-from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.totals import Totals
 
@@ -35,7 +34,7 @@ class Sums:
         self._moved = 0
         self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
         self._move = source.task(kernels.move_rows, lambda: np.empty(2 * kernels.STRIPE_RUN, np.int64))
-        self._summarise, self._move_cost = Pinned(kernels.summarise), 4 * source.exact_cost + source.read_cost
+        self._summarise, self._move_cost = source.task(kernels.summarise), 4 * source.exact_cost + source.read_cost
 
     def is_behind(self, rows: slice) -> bool:
         return not np.array_equal(self._labels[rows], self._ledger.counted[rows])
@@ -49,9 +48,9 @@ class Sums:
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been followed."""
         means, summary = np.empty(centers.shape), np.empty((6, len(centers)))
-        moved = self._moved
+        moved, cost = self._moved, self._ledger.records.size / len(centers) + centers.shape[1]
         for _ in range(MAX_REBUILDS):
-            worn = self._summarise(self._ledger, centers, means, summary)
+            worn = self._summarise.run((self._ledger, centers, means, summary), range(0, len(centers), 8), cost)
             if worn < 0:
                 raise not_finite(self._source.X)
             if worn == 0 or not self._repaired or not self._rebuild(summary[kernels.WORN], means):

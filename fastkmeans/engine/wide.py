@@ -38,21 +38,28 @@ def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
     return np.concatenate([half[order_by_neighbourhood(points[half], span)] for half in (order[:cut], order[cut:])])
 
 
-def _new_scratch(coder: Coder, batch: int, span: int, positions: int, groups: int) -> kernels.Scratch:
+def _new_scratch(coder: Coder, size: int, span: int, positions: int, groups: int) -> kernels.Scratch:
+    words = -(-groups // WORD)
+    batch = kernels.Batch(
+        numbers=np.empty(size, np.int64),
+        homes=np.empty(size, np.int64),
+        limits=np.empty((size, 1), np.float32),
+        lows=np.empty(size, np.float32),
+        leaders=np.empty(size, np.int32),
+        doubts=np.empty(size, np.int32),
+        marks=np.empty((words, size), np.int32),
+        kept=np.empty((words, size), np.int32),
+        floors=aligned((size, positions | PANEL), np.float32),  # an odd stride spreads over the cache
+    )
     return kernels.Scratch(
-        codes=coder.new_codes(batch),
+        batch,
+        codes=coder.new_codes(0 if len(coder.cache.stats) else size),
         buffer=coder.new_buffer(),
-        numbers=np.empty(batch, np.int64),
-        homes=np.empty(batch, np.int64),
-        limits=np.empty(batch, np.float32),
-        marks=np.empty((groups // WORD, batch), np.int32),
-        slots=np.empty(batch + PANEL, np.int32),
-        sources=np.empty(batch + PANEL, np.int64),
+        due=np.empty(size, np.int32),
+        ends=np.empty(groups + 1, np.int32),
+        slots=np.empty(size + PANEL, np.int32),
+        sources=np.empty(size + PANEL, np.int64),
         tiles=aligned((span * TILE_ROWS,), np.float32),
-        floors=aligned((batch, positions | PANEL), np.float32),  # an odd stride spreads over the cache
-        minima=aligned((batch, groups), np.float32),
-        leaders=np.empty(batch, np.int32),
-        settled=aligned((groups,), np.float32, np.inf),
     )
 
 
@@ -73,7 +80,7 @@ class WideScreen:
             points = np.clip((centers - frame.origin[: source.d]) * frame.scale, -1e9, 1e9)
             names[:k] = order_by_neighbourhood(points.astype(np.float32), span)
         positions = np.argsort(names[:k]).astype(np.int32)
-        self._centers = Centers(centers, panels, names, positions // span, positions, span, n_groups, n_bounds)
+        self._centers = Centers(centers, panels, names, positions // span, span, n_groups, n_bounds)
         self._bounds = Bounds(
             upper=np.full(source.n * bounded, np.inf, np.float32),
             lower=aligned((source.n * bounded * n_bounds + WORD,), np.float32, 0),
@@ -86,7 +93,7 @@ class WideScreen:
             PANEL,
         )
         self._grain = min(4 * batch, round_up(source.n // 8 + 1, batch))
-        new_scratch = partial(_new_scratch, coder, batch, span, len(names), round_up(n_groups, WORD))
+        new_scratch = partial(_new_scratch, coder, batch, span, len(names), n_groups)
         self._assign, self._add_travel = source.task(kernels.assign, new_scratch), Pinned(add_travel)
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
@@ -96,7 +103,7 @@ class WideScreen:
             self._add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
-        return is_due(rows.start, rows.stop, self._centers.n_bounds, self._bounds, labels, np.empty(1, np.int64))
+        return is_due(rows.start, rows.stop, self._centers.n_bounds, self._bounds, labels, np.empty(LANES, np.int32))
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
         source = self._coder.source

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import get, load, load_where, prefetch_row, put, rows_ahead, spread, store
+from fastkmeans.kernels.memory import get, load, prefetch_row, put, rows_ahead, spread, store
 from fastkmeans.kernels.rows import Array, Floats, Frame, Ints, Longs, Rows, read
 from fastkmeans.kernels.simd import (
     absolute,
@@ -105,23 +105,24 @@ def encode_rows(share: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Fl
 
 
 @kernel
-def fill_panels(centers: Rows, names: Ints, frame: Frame, panels: Panels, buffer: Floats) -> None:
-    """Encode the named centres, in that order."""
-    for position in range(centers.values.shape[0]):
-        encode(centers, get(names, position), frame, 0, panels.codes, position, buffer)
-    (count, stride), depth = panels.codes.words.shape, panels.words.shape[1]
-    for c in range(count):
-        panel, column = c // PANEL, c % PANEL
-        for j in range(depth):
-            put(panels.words, (panel * depth + j) * PANEL + column, get(panels.codes.words, c * stride + j))
-        for stat in range(STATS):
-            put(panels.stats, (panel * STATS + stat) * PANEL + column, get(panels.codes.stats, c * STATS + stat))
+def fill_panels(share: Longs, centers: Rows, names: Ints, frame: Frame, panels: Panels, buffer: Floats) -> int:
+    """Encode the named centres of the claimed panels, in that order."""
+    stride, depth = panels.codes.words.shape[1], panels.words.shape[1]
     zeros = reinterpret(splat(np.uint32(0 if stride == buffer.size else ROW_ZERO * 0x01010101), PANEL), panels.words)
-    for panel in range(count // PANEL):
+    for panel, _ in claims(share):
+        for column in range(PANEL):
+            c = panel * PANEL + column
+            if c < centers.values.shape[0]:
+                encode(centers, get(names, c), frame, 0, panels.codes, c, buffer)
+            for j in range(depth):
+                put(panels.words, (panel * depth + j) * PANEL + column, get(panels.codes.words, c * stride + j))
+            for stat in range(STATS):
+                put(panels.stats, (panel * STATS + stat) * PANEL + column, get(panels.codes.stats, c * STATS + stat))
         sums = convert(splat(np.int32(0), PANEL), panels.bias)
         for j in range(depth):
             sums = add_products(sums, zeros, load(panels.words, (panel * depth + j) * PANEL, PANEL))
         store(panels.bias, panel * PANEL, 0 - sums)
+    return 0
 
 
 @inlined
@@ -140,26 +141,6 @@ def tile_floors(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: in
     floors = fma(convert(dots, np.float32) * spread(codes.stats, picked, STEP, PANEL), step, floors)
     floors = fma(spread(codes.stats, picked, RESIDUAL, PANEL), length, floors)
     return fma(spread(codes.stats, picked, LENGTH, PANEL), residual, floors)
-
-
-@inlined
-def pair_floor(codes: Codes, slot: int, panels: Panels, c: int) -> Vec:
-    """The same floor for one row and one centre, as a vector of one lane."""
-    depth, centers = codes.words.shape[1], panels.codes
-    dots = load_where(panels.bias, c, lane_numbers(PANEL) == 0)
-    for j in range(0, depth, PANEL):
-        inside = lane_numbers(PANEL) < depth - j
-        row, center = (
-            load_where(codes.words, slot * depth + j, inside),
-            load_where(centers.words, c * depth + j, inside),
-        )
-        dots = add_products(dots, row, center)
-    x, y = slot * STATS, c * STATS
-    product = np.float32(total(dots))
-    product *= get(codes.stats, x + STEP) * get(centers.stats, y + STEP)
-    product += get(codes.stats, x + RESIDUAL) * get(centers.stats, y + LENGTH)
-    product += get(codes.stats, x + LENGTH) * get(centers.stats, y + RESIDUAL)
-    return splat(get(codes.stats, x + BASE) + get(centers.stats, y + BASE) - (product + product), 1)
 
 
 @inlined

@@ -10,19 +10,29 @@ from fastkmeans.kernels.codes import (
 from fastkmeans.kernels.exact import advance, drift
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import (
+    append_where,
     get,
     load,
+    load_where,
+    lookup,
     prefetch,
-    put,
+    store,
 )
-from fastkmeans.kernels.rows import Doubles, Floats, Ints, Longs, Rows
+from fastkmeans.kernels.rows import Doubles, Floats, Ints, Rows
 from fastkmeans.kernels.simd import (
     bits,
+    lane,
     lane_numbers,
+    mask_of,
     maximum,
     minimum,
+    reinterpret,
+    sqrt,
 )
+from fastkmeans.kernels.target import LANES
+from fastkmeans.kernels.vector import Vec
 
+FAR = 1e36  # a squared distance that overflows is at least this
 WORD = 16  # groups whose bounds are checked at once
 ROUNDING = 2.0**-21  # covers the float32 arithmetic on a bound
 UP, DOWN = np.float32(1 + ROUNDING), np.float32(1 - ROUNDING)
@@ -35,7 +45,6 @@ class Centers(NamedTuple):
     panels: Panels  # by position
     names: Ints  # (positions,): the centre at each position
     groups: Ints  # (k,): the group of each centre
-    positions: Ints  # (k,)
     span: int  # positions in a group, a multiple of PANEL
     n_groups: int
     n_bounds: int  # one for each group, but a lone panel has one for each centre
@@ -75,9 +84,14 @@ def add_travel(previous: Rows, centers: Centers, scale: float, bounds: Bounds) -
 
 
 @inlined
-def upper_bound(bounds: Bounds, i: int, label: int) -> np.float32:
-    travel = get(bounds.own_travel, label)
-    return (get(bounds.upper, i) + travel) * UP + travel * np.float32(ROUNDING)
+def upper_bounds(stored: Vec, travel: Vec) -> Vec:
+    return (stored + travel) * UP + travel * ROUNDING
+
+
+@inlined
+def lower_bounds(floors: Vec, travel: Vec | np.float32) -> Vec:
+    """What to store for these floors on squared distances."""
+    return (sqrt(minimum(maximum(floors, 0.0), FAR)) + travel) * DOWN
 
 
 @inlined
@@ -87,22 +101,31 @@ def due_groups(bounds: Bounds, i: int, first: int, n_bounds: int, upper: np.floa
 
 
 @inlined
-def collect_due(lo: int, hi: int, n_bounds: int, bounds: Bounds, labels: Ints, numbers: Longs) -> tuple[int, int]:
-    """Fill the batch with rows that may have changed cluster. Returns the next row to look at, and their count."""
+def collect_due(
+    lo: int, start: int, hi: int, n_bounds: int, bounds: Bounds, labels: Ints, due: Ints
+) -> tuple[int, int]:
+    """List rows from `start` that may have changed cluster, as offsets from lo, while `due` has room.
+
+    Returns the next row to look at, and their count.
+    """
     count = 0
-    while lo < hi and count < numbers.size:
-        due = 1
+    while start < hi and count + LANES <= due.size:
+        chosen = lane_numbers(LANES) < hi - start
         if bounds.upper.size:
-            due, upper = 0, upper_bound(bounds, lo, get(labels, lo))
-            for first in range(0, n_bounds, WORD):
-                prefetch(bounds.lower, (lo + 16) * n_bounds + first)
-                due |= due_groups(bounds, lo, first, n_bounds, upper)
-        put(numbers, count, lo)
-        count += due != 0
-        lo += 1
-    return lo, count
+            travel, found = lookup(bounds.own_travel, load_where(labels, start, chosen)), 0
+            store(due, count, reinterpret(upper_bounds(load_where(bounds.upper, start, chosen), travel), due))
+            for p in range(minimum(LANES, hi - start)):
+                upper, groups = lane(reinterpret(load(due, count + p, 1), np.float32), 0), 0
+                for first in range(0, n_bounds, WORD):
+                    prefetch(bounds.lower, (start + p + 32) * n_bounds + first)
+                    groups |= due_groups(bounds, start + p, first, n_bounds, upper)
+                found |= (groups != 0) << p
+            chosen = mask_of(found, LANES)
+        count = append_where(due, count, lane_numbers(LANES) + (start - lo), chosen)
+        start += LANES
+    return start, count
 
 
 @kernel
-def is_due(lo: int, hi: int, n_bounds: int, bounds: Bounds, labels: Ints, numbers: Longs) -> bool:
-    return collect_due(lo, hi, n_bounds, bounds, labels, numbers)[1] > 0
+def is_due(lo: int, hi: int, n_bounds: int, bounds: Bounds, labels: Ints, due: Ints) -> bool:
+    return collect_due(lo, lo, hi, n_bounds, bounds, labels, due)[1] > 0

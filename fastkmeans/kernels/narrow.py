@@ -36,6 +36,7 @@ from fastkmeans.kernels.simd import (
     sqrt,
     where,
 )
+from fastkmeans.kernels.sorting import group_by_label
 from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import (
     PAIRS,
@@ -98,24 +99,6 @@ def _two_nearest(halves: Vec, centers: Centers, listed: Ints, count: int, scratc
             best = minimum(best, scores)
             position += 1
     return minimum(winner, centers.exact.shape[0] - 1), best, second
-
-
-@inlined
-def _group_by_label(lo: int, count: int, labels: Ints, scratch: Scratch) -> None:
-    """Counting sort of the due rows. Afterwards cluster c ends at ends[c] of `grouped`."""
-    due, ends = scratch.due, scratch.ends
-    for c in range(ends.size):
-        put(ends, c, 0)
-    for p in range(count):
-        c = get(labels, lo + get(due, p)) + 1
-        put(ends, c, get(ends, c) + 1)
-    for c in range(1, ends.size):
-        put(ends, c, get(ends, c) + get(ends, c - 1))
-    for p in range(count):
-        c = get(labels, lo + get(due, p))
-        end = get(ends, c)
-        put(scratch.grouped, end, get(due, p))
-        put(ends, c, end + 1)
 
 
 @inlined
@@ -194,7 +177,7 @@ def assign(
     for lo, hi in claims(share):
         count = collect_due(lo, hi, margins, labels, scratch.due)
         if anchored:
-            _group_by_label(lo, count, labels, scratch)
+            group_by_label(lo, scratch.due, count, labels, centers.listed, scratch.ends, scratch.grouped)
         order = scratch.grouped if anchored else scratch.due
         first, end, anchor = 0, 0 if anchored else count, -1
         while first < count:

@@ -189,6 +189,11 @@ def lowest_bit(_: Any, word: types.Integer) -> Lowering:
 
 
 @instruction
+def count_bits(_: Any, word: types.Integer) -> Lowering:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@instruction
 def repeat(_: Any, a: Vec, times: types.IntegerLiteral) -> Lowering:
     """`times` copies of `a`, end to end."""
     count = times.literal_value

@@ -128,42 +128,46 @@ def _over_stripes(records: Doubles, c: int, j: int) -> Vec:
     return sums
 
 
+@inlined
+def _summarise_one(ledger: Ledger, c: int, centers: Doubles, means: Doubles, summary: Doubles) -> int:
+    (k, d), width = centers.shape, ledger.anchors.shape[1]
+    tallies = _over_stripes(ledger.records, c, width)
+    members, weight, squares = lane(tallies, MEMBERS), lane(tallies, WEIGHT), lane(tallies, SQUARES)
+    filled = members > 0 and weight > 0
+    travelled = missed = shift = splat(0.0, 8)
+    for j in range(0, width, 8):
+        inside = lane_numbers(8) < d - j
+        mean = center = load_where(centers, c * d + j, inside)
+        if filled:
+            anchor, offset = load(ledger.anchors, c * width + j, 8), _over_stripes(ledger.records, c, j) / weight
+            mean, gap = anchor + offset, (anchor - center) + offset
+            travelled, missed = fma(offset, offset, travelled), fma(gap, gap, missed)
+            shift = fma(mean - center, mean - center, shift)
+        store_where(means, c * d + j, mean, inside)
+    scatter = maximum(squares - weight * total(travelled), 0.0) if filled else 0.0
+    is_worn = members > 0 and (
+        squares + lane(tallies, LOST_SQUARES) > WEAR * scatter or lane(tallies, LOST_WEIGHT) > WEAR * weight
+    )
+    put(summary, WEIGHTS * k + c, weight if filled else 0.0)
+    put(summary, SCATTERS * k + c, scatter)
+    put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
+    put(summary, SHIFTS * k + c, total(shift))
+    put(summary, RADII * k + c, sqrt(scatter / weight) if filled else 0.0)
+    put(summary, WORN * k + c, is_worn)
+    return np.int64(is_worn) if absolute(squares) < np.inf else -k
+
+
 @kernel
-def summarise(ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles) -> int:
-    """Write each cluster's mean (its centre if it is empty) and its column of `summary`.
+def summarise(share: Longs, ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles) -> int:
+    """Write each claimed cluster's mean (its centre if it is empty) and its column of `summary`.
 
     A scatter is the weighted sum of squares about the mean, and an error that about the centre.
-    Returns how many records are worn, or -1 if a total is not finite.
+    Over all clusters, the results add up to how many records are worn, or to less than 0 if a total is not finite.
     """
-    (k, d), width = centers.shape, ledger.anchors.shape[1]
     worn = 0
-    for c in range(k):
-        tallies = _over_stripes(ledger.records, c, width)
-        members, weight, squares = lane(tallies, MEMBERS), lane(tallies, WEIGHT), lane(tallies, SQUARES)
-        if not absolute(squares) < np.inf:
-            return -1
-        filled = members > 0 and weight > 0
-        travelled = missed = shift = splat(0.0, 8)
-        for j in range(0, width, 8):
-            inside = lane_numbers(8) < d - j
-            mean = center = load_where(centers, c * d + j, inside)
-            if filled:
-                anchor, offset = load(ledger.anchors, c * width + j, 8), _over_stripes(ledger.records, c, j) / weight
-                mean, gap = anchor + offset, (anchor - center) + offset
-                travelled, missed = fma(offset, offset, travelled), fma(gap, gap, missed)
-                shift = fma(mean - center, mean - center, shift)
-            store_where(means, c * d + j, mean, inside)
-        scatter = maximum(squares - weight * total(travelled), 0.0) if filled else 0.0
-        is_worn = members > 0 and (
-            squares + lane(tallies, LOST_SQUARES) > WEAR * scatter or lane(tallies, LOST_WEIGHT) > WEAR * weight
-        )
-        put(summary, WEIGHTS * k + c, weight if filled else 0.0)
-        put(summary, SCATTERS * k + c, scatter)
-        put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
-        put(summary, SHIFTS * k + c, total(shift))
-        put(summary, RADII * k + c, sqrt(scatter / weight) if filled else 0.0)
-        put(summary, WORN * k + c, is_worn)
-        worn += is_worn
+    for lo, hi in claims(share):
+        for c in range(lo, hi):
+            worn += _summarise_one(ledger, c, centers, means, summary)
     return worn
 
 

@@ -1,7 +1,7 @@
 """The screen for rows of many columns: centres lie across the lanes, with a bound for each group of centres.
 
-A batch of due rows goes through three steps: mark the groups that each row must meet, run each group's rows through
-the register tile, and settle the centres whose floors lie below the row's lowest ceiling.
+A batch of due rows meets its own groups first, which gives each row a tight limit. It then meets the other groups that
+this limit cannot clear. A row is settled in float64 if two floors remain below its limit.
 """
 
 from typing import NamedTuple
@@ -9,21 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.kernels.claims import claims
-from fastkmeans.kernels.codes import (
-    LENGTH,
-    RESIDUAL,
-    ROW_ZERO,
-    STATS,
-    TINY,
-    Codes,
-    ceilings,
-    encode,
-    pair_floor,
-    tile_floors,
-)
+from fastkmeans.kernels.codes import LENGTH, RESIDUAL, ROW_ZERO, STATS, TINY, Codes, ceilings, encode, tile_floors
 from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.groups import (
     DOWN,
+    FAR,
     UP,
     WORD,
     Bounds,
@@ -31,7 +21,8 @@ from fastkmeans.kernels.groups import (
     collect_due,
     due_groups,
     group_end,
-    upper_bound,
+    lower_bounds,
+    upper_bounds,
 )
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import (
@@ -43,213 +34,217 @@ from fastkmeans.kernels.memory import (
     prefetch_row,
     put,
     rows_ahead,
+    spread,
     store,
     store_where,
 )
 from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
     bits,
+    count_bits,
     lane,
     lane_numbers,
     least,
     least_of_each,
     lowest_bit,
-    mask_of,
-    maximum,
     minimum,
     splat,
     sqrt,
     where,
 )
+from fastkmeans.kernels.sorting import group_by_label
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
-from fastkmeans.kernels.vector import Vec
 
 TILE = TILE_ROWS * PANEL
+LOOKAHEAD = 2 * TILE_ROWS  # rows whose codes are on their way from memory
 INFINITY = np.float32(np.inf)
-FAR = 1e36  # a squared distance that overflows is at least this
+
+
+class Batch(NamedTuple):
+    """The rows in hand, by slot, in order of their own groups."""
+
+    numbers: Longs  # the row in each slot
+    homes: Longs  # where its codes are
+    limits: Floats  # (slots, 1): a strict ceiling on its squared distance to the nearest centre
+    lows: Floats  # its lowest floor so far
+    leaders: Ints  # the position of that floor
+    doubts: Ints  # 1 if another floor is below the limit too
+    marks: Ints  # (words, slots): bit sets of the other groups that it must meet
+    kept: Ints  # (words, slots): bit sets of the groups whose floors it has kept
+    floors: Floats  # (slots, positions or more)
 
 
 class Scratch(NamedTuple):
+    batch: Batch
     codes: Codes  # of the batch, when X has no cached codes
     buffer: Floats
-    numbers: Longs  # (batch,): the row in each slot
-    homes: Longs  # (batch,): where its codes are
-    limits: Floats  # (batch,): a ceiling on each row's squared distance; negative once the row is cleared
-    marks: Ints  # (words, batch): bit sets of the groups that each row must meet
-    slots: Ints  # (batch + LANES,): the rows that meet one group
-    sources: Longs  # (batch + LANES,): their homes
+    due: Ints  # (slots,)
+    ends: Ints  # (groups + 1,): the slot at which each group's own rows end
+    slots: Ints  # (slots + PANEL,): the rows that meet one group
+    sources: Longs  # (slots + PANEL,): their homes
     tiles: Floats  # (span * TILE_ROWS,): the floors of one tile of rows
-    floors: Floats  # (batch, positions or more)
-    minima: Floats  # (batch, groups rounded up to WORD): the lowest floor in each group that was met
-    leaders: Ints  # (batch,): the position of each row's nearest centre so far
-    settled: Floats  # (groups rounded up to WORD,): the losers of one settling; infinite between them
 
 
 @inlined
-def _ceiling(floor: Vec, codes: Codes, source: int, centers: Centers, position: int) -> np.float32:
-    stats, at = centers.panels.codes.stats, position * STATS
-    length, residual = load(stats, at + LENGTH, 1), load(stats, at + RESIDUAL, 1)
-    return lane(ceilings(floor, codes, source, length, residual, centers.exact.shape[1]), 0)
+def _open_slot(slot: int, i: int, home: int, bounds: Bounds, labels: Ints, batch: Batch) -> None:
+    upper = INFINITY
+    if bounds.upper.size:
+        upper = lane(upper_bounds(load(bounds.upper, i, 1), load(bounds.own_travel, get(labels, i), 1)), 0)
+    put(batch.numbers, slot, i)
+    put(batch.homes, slot, home)
+    put(batch.limits, slot, minimum(upper * upper * UP + np.float32(TINY), INFINITY))  # NaN after an infinite travel
+    put(batch.lows, slot, INFINITY)
+    for at in range(slot, batch.kept.size, batch.numbers.size):
+        put(batch.kept, at, 0)
 
 
 @inlined
-def _mark_groups(slot: int, codes: Codes, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch) -> None:
-    """Tighten the row's upper bound, then mark the groups that it still cannot clear, and its own with them."""
-    i, batch, bounded = get(scratch.numbers, slot), scratch.numbers.size, bounds.upper.size > 0
-    upper, label, marked = INFINITY, get(labels, i), 0
-    if bounded:
-        source, position = get(scratch.homes, slot), get(centers.positions, label)
-        fresh = sqrt(_ceiling(pair_floor(codes, source, centers.panels, position), codes, source, centers, position))
-        stale = upper_bound(bounds, i, label)
-        upper = stale if stale < fresh else fresh * UP
-        put(bounds.upper, i, upper - get(bounds.own_travel, label))
+def _mark_groups(slot: int, centers: Centers, bounds: Bounds, batch: Batch) -> None:
+    i, upper = get(batch.numbers, slot), sqrt(get(batch.limits, slot)) * UP
     for first in range(0, centers.n_groups, WORD):
-        due = due_groups(bounds, i, first, centers.n_bounds, upper) if bounded else (1 << WORD) - 1
-        marked |= due
-        put(scratch.marks, first // WORD * batch + slot, due)
-        store(scratch.minima, slot * scratch.minima.shape[1] + first, splat(INFINITY, WORD))
-    if bounded:
-        group = get(centers.groups, label)
-        at = group // WORD * batch + slot
-        put(scratch.marks, at, get(scratch.marks, at) | ((marked != 0) << (group % WORD)))
-    put(scratch.limits, slot, upper * upper * UP + np.float32(TINY) if marked else -1)
+        due = due_groups(bounds, i, first, centers.n_bounds, upper) if bounds.upper.size else -1
+        at = first // WORD * batch.numbers.size + slot
+        put(batch.marks, at, due & ~get(batch.kept, at))
 
 
 @inlined
-def _meet_group(group: int, count: int, codes: Codes, centers: Centers, scratch: Scratch) -> None:
-    """For each row that is marked for the group, write its lowest floor, and all of them if that one contends."""
-    slots, sources, size = scratch.slots, scratch.sources, 0
-    for first in range(0, count, LANES):
+def _list_rows(group: int, own: bool, count: int, scratch: Scratch) -> int:
+    """List the group's own rows, or the others that are marked for it, and pad the list with the rows to fetch next."""
+    batch, slots, size = scratch.batch, scratch.slots, 0
+    start, stop = get(scratch.ends, group - 1) if own and group else 0, get(scratch.ends, group) if own else count
+    for first in range(start, stop, LANES):
         names = lane_numbers(LANES) + first
-        marks = load(scratch.marks, group // WORD * scratch.numbers.size + first, LANES)
-        size = append_where(slots, size, names, ((marks & (1 << (group % WORD))) != 0) & (names < count))
-    if size == 0:
-        return
-    store(slots, size, splat(get(slots, 0), TILE_ROWS))
-    for p in range(size + TILE_ROWS):
-        put(sources, p, get(scratch.homes, get(slots, p)))
-    start, width = group * centers.span, group_end(group, centers) - group * centers.span
+        chosen = names < stop
+        if not own:
+            marks = load(batch.marks, group // WORD * batch.numbers.size + first, LANES)
+            chosen = chosen & ((marks & (1 << (group % WORD))) != 0)
+        size = append_where(slots, size, names, chosen)
+    if size:
+        store(slots, size, minimum(lane_numbers(LOOKAHEAD) + (stop if own else 0), count - 1))
+        for p in range(size + LOOKAHEAD):
+            put(scratch.sources, p, get(batch.homes, get(slots, p)))
+    return size
+
+
+@inlined
+def _contend(
+    rows: Rows, slot: int, p: int, group: int, floor: float, codes: Codes, centers: Centers, scratch: Scratch
+) -> None:
+    """Keep the floors in row p of the tile, whose lowest is below the limit, and let that one challenge the leader."""
+    batch, start, position = scratch.batch, group * centers.span, 0
+    width = group_end(group, centers) - start
+    for offset in range(0, width, PANEL):
+        floors = load(scratch.tiles, offset * TILE_ROWS + p * PANEL, PANEL)
+        store(batch.floors, slot * batch.floors.shape[1] + start + offset, floors)
+        hits = bits(floors == floor)
+        position = start + offset + lowest_bit(hits) if hits else position
+    stats, at = centers.panels.codes.stats, position * STATS
+    length, residual, d = load(stats, at + LENGTH, 1), load(stats, at + RESIDUAL, 1), centers.exact.shape[1]
+    ceiling = ceilings(splat(floor, 1), codes, get(batch.homes, slot), length, residual, d)
+    low, limit = get(batch.lows, slot), minimum(lane(ceiling, 0), get(batch.limits, slot))
+    contenders = np.int64(low < limit) + np.int64(limit == INFINITY)
+    for offset in range(0, width, PANEL):
+        contenders += count_bits(bits(load(scratch.tiles, offset * TILE_ROWS + p * PANEL, PANEL) < limit))
+    put(batch.leaders, slot, lane(where(splat(floor, 1) < low, position, load(batch.leaders, slot, 1)), 0))
+    put(batch.lows, slot, minimum(floor, low))
+    put(batch.limits, slot, limit)
+    put(batch.doubts, slot, contenders > 1)
+    at = group // WORD * batch.numbers.size + slot
+    put(batch.kept, at, get(batch.kept, at) | 1 << (group % WORD))
+    if contenders > 1 and not scratch.codes.stats.size:  # it arrives while other tiles are computed
+        prefetch_row(rows.values, get(batch.numbers, slot) - rows.first)
+
+
+@inlined
+def _meet(
+    rows: Rows, group: int, own: bool, size: int, codes: Codes, centers: Centers, bounds: Bounds, scratch: Scratch
+) -> None:
+    """Run the listed rows through the register tile, and renew their bounds on the group."""
+    batch, start = scratch.batch, group * centers.span
     for first in range(0, size, TILE_ROWS):
-        picked, lowest = pick_rows(sources, first, TILE_ROWS), splat(INFINITY, TILE)
-        for offset in range(0, width, PANEL):
+        real = minimum(size - first, TILE_ROWS)
+        for p in range(first + real + LOOKAHEAD - TILE_ROWS, first + real + LOOKAHEAD if own else 0):
+            prefetch_row(codes.words, get(scratch.sources, p))
+            prefetch(codes.stats, get(scratch.sources, p) * STATS)
+        picked, lowest = pick_rows(scratch.sources, first, TILE_ROWS), splat(INFINITY, TILE)
+        for offset in range(0, group_end(group, centers) - start, PANEL):
             block = tile_floors(codes, picked, centers.panels, (start + offset) // PANEL)
             store(scratch.tiles, offset * TILE_ROWS, block)
             lowest = minimum(block, lowest)
-        minima, wanted = least_of_each(lowest, TILE_ROWS), 0
-        for p in range(TILE_ROWS):
-            slot = get(slots, first + p)
-            put(scratch.minima, slot * scratch.minima.shape[1] + group, lane(minima, p))
-            wanted |= (lane(minima, p) < get(scratch.limits, slot)) << p
+        minima = least_of_each(lowest, TILE_ROWS)
+        if bounds.upper.size and centers.n_bounds == centers.n_groups:
+            store(scratch.buffer, 0, lower_bounds(minima, get(bounds.group_travel, group)))
+            for p in range(real):
+                i = get(batch.numbers, get(scratch.slots, first + p))
+                put(bounds.lower, i * centers.n_bounds + group, get(scratch.buffer, p))
+        wanted = bits(minima < spread(batch.limits, pick_rows(scratch.slots, first, TILE_ROWS), 0, 1)) & (1 << real) - 1
+        store(scratch.buffer, 0, minima)
         while wanted:  # keeping all floors would push the panels out of the cache
             p = lowest_bit(wanted)
             wanted &= wanted - 1
-            at = get(slots, first + p) * scratch.floors.shape[1] + start
-            for offset in range(0, width, PANEL):
-                store(scratch.floors, at + offset, load(scratch.tiles, offset * TILE_ROWS + p * PANEL, PANEL))
+            _contend(rows, get(scratch.slots, first + p), p, group, get(scratch.buffer, p), codes, centers, scratch)
 
 
 @inlined
-def _take_lowest(slot: int, centers: Centers, scratch: Scratch) -> tuple[int, np.float32]:
-    """Remove the row's lowest floor from `floors` and `minima`. Returns its position and value."""
-    floors, row = scratch.floors, slot * scratch.floors.shape[1]
-    minima, at = scratch.minima, slot * scratch.minima.shape[1]
-    lows, names = load(minima, at, WORD), lane_numbers(WORD)
-    for first in range(WORD, centers.n_groups, WORD):
-        others = load(minima, at + first, WORD)
-        lows, names = minimum(others, lows), where(others < lows, lane_numbers(WORD) + first, names)
-    lowest = least(lows)
-    group = lane(names, lowest_bit(bits(lows == lowest)))
-    found, rest = -1, splat(INFINITY, PANEL)
-    for position in range(group * centers.span, group_end(group, centers), PANEL):
-        values = load(floors, row + position, PANEL)
-        hit = lowest_bit(bits(values == lowest)) if found < 0 else PANEL
-        found = position + hit if hit < PANEL else found
-        values = where(lane_numbers(PANEL) == hit, INFINITY, values)
-        store(floors, row + position, values)
-        rest = minimum(values, rest)
-    store(
-        minima,
-        at + (group & -WORD),
-        where(lane_numbers(WORD) == group % WORD, least(rest), load(minima, at + (group & -WORD), WORD)),
-    )
-    return found, lowest
+def _renew(slot: int, group: int, centers: Centers, bounds: Bounds, batch: Batch) -> None:
+    """Write the row's bounds on a group from the floors that it kept, without its leader's."""
+    rest, at = splat(INFINITY, PANEL), get(batch.numbers, slot) * centers.n_bounds
+    for start in range(group * centers.span, group_end(group, centers), PANEL):
+        floors = load(batch.floors, slot * batch.floors.shape[1] + start, PANEL)
+        rest = minimum(where(lane_numbers(PANEL) == get(batch.leaders, slot) - start, INFINITY, floors), rest)
+    if centers.n_bounds > centers.n_groups:
+        lower = lower_bounds(rest, load(bounds.group_travel, 0, PANEL))
+        store_where(bounds.lower, at, lower, lane_numbers(PANEL) < centers.n_bounds)
+    else:
+        store(bounds.lower, at + group, lower_bounds(splat(least(rest), 1), get(bounds.group_travel, group)))
 
 
 @inlined
-def _settle(rows: Rows, scale: float, slot: int, centers: Centers, scratch: Scratch) -> float:
-    """Compare the leader with its contenders in float64, and raise the losers' floors to what was found.
+def _settle(rows: Rows, scale: float, slot: int, centers: Centers, batch: Batch) -> float:
+    """Compare the leader with its contenders in float64, and raise their floors to what was found.
 
     Returns the squared distance to the nearest centre.
     """
-    i, winner = get(scratch.numbers, slot), get(scratch.leaders, slot)
-    minima, at, settled = scratch.minima, slot * scratch.minima.shape[1], scratch.settled
-    nearest = squared_distance(rows, i, centers.exact, get(centers.names, winner))
-    limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, get(scratch.limits, slot))
+    i, row, leader = get(batch.numbers, slot), slot * batch.floors.shape[1], get(batch.leaders, slot)
+    winner, nearest = leader, squared_distance(rows, i, centers.exact, get(centers.names, leader))
+    limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, get(batch.limits, slot))
+    led = nearest
     for first in range(0, centers.n_groups, WORD):
-        open_groups = bits(load(minima, at + first, WORD) < limit)
-        while open_groups:
-            group, rest = first + lowest_bit(open_groups), splat(INFINITY, PANEL)
-            open_groups &= open_groups - 1
+        kept = get(batch.kept, first // WORD * batch.numbers.size + slot)
+        while kept:
+            group = first + lowest_bit(kept)
+            kept &= kept - 1
             for start in range(group * centers.span, group_end(group, centers), PANEL):
-                floors = load(scratch.floors, slot * scratch.floors.shape[1] + start, PANEL)
-                contenders, rest = bits(floors < limit), minimum(where(floors < limit, INFINITY, floors), rest)
+                contenders = bits(
+                    (load(batch.floors, row + start, PANEL) < limit) & (lane_numbers(PANEL) != leader - start)
+                )
                 while contenders:
                     rival = start + lowest_bit(contenders)
                     contenders &= contenders - 1
                     name = get(centers.names, rival)
                     distance = squared_distance(rows, i, centers.exact, name)
+                    put(batch.floors, row + rival, np.float32(minimum(distance * scale * scale, FAR) - TINY) * DOWN)
                     if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
-                        winner, rival, nearest, distance = rival, winner, distance, nearest
+                        winner, nearest = rival, distance
                         limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, limit)
-                    home = get(centers.groups, get(centers.names, rival))
-                    floor = np.float32(minimum(distance * scale * scale, FAR) - TINY) * DOWN
-                    put(scratch.floors, slot * scratch.floors.shape[1] + rival, floor)
-                    put(settled, home, minimum(get(settled, home), floor))
-            put(minima, at + group, least(rest))
-    for first in range(0, centers.n_groups, WORD):
-        store(minima, at + first, minimum(load(settled, first, WORD), load(minima, at + first, WORD)))
-        store(settled, first, splat(INFINITY, WORD))
-    put(scratch.floors, slot * scratch.floors.shape[1] + winner, INFINITY)
-    put(scratch.leaders, slot, winner)
-    put(scratch.limits, slot, limit)
+    put(batch.floors, row + leader, np.float32(minimum(led * scale * scale, FAR) - TINY) * DOWN)
+    put(batch.leaders, slot, winner)
+    put(batch.limits, slot, limit)
     return nearest
 
 
 @inlined
-def _publish(slot: int, centers: Centers, bounds: Bounds, labels: Ints, scratch: Scratch) -> None:
-    """Write the row's label, its upper bound, and the lower bounds of the groups that it met."""
-    i, label = get(scratch.numbers, slot), get(centers.names, get(scratch.leaders, slot))
+def _publish(slot: int, centers: Centers, bounds: Bounds, labels: Ints, batch: Batch) -> None:
+    """Write the row's label and upper bound, and its lower bounds on the groups whose floors it kept."""
+    i, label = get(batch.numbers, slot), get(centers.names, get(batch.leaders, slot))
     put(labels, i, label)
     if bounds.upper.size:
-        put(bounds.upper, i, sqrt(get(scratch.limits, slot)) * UP - get(bounds.own_travel, label))
+        put(bounds.upper, i, sqrt(get(batch.limits, slot)) * UP - get(bounds.own_travel, label))
         for first in range(0, centers.n_groups, WORD):
-            squares = load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD)
-            marks = get(scratch.marks, first // WORD * scratch.numbers.size + slot)
-            if centers.n_bounds > centers.n_groups:
-                squares, marks = load(scratch.floors, slot * scratch.floors.shape[1], WORD), (1 << centers.n_bounds) - 1
-            lower = (sqrt(minimum(maximum(squares, 0.0), FAR)) + load(bounds.group_travel, first, WORD)) * DOWN
-            store_where(bounds.lower, i * centers.n_bounds + first, lower, mask_of(marks, WORD))
-
-
-@inlined
-def _find_leaders(rows: Rows, count: int, codes: Codes, centers: Centers, scratch: Scratch) -> int:
-    """Give each row the centre of its lowest floor, and list in `slots` those for which that is a close call."""
-    n_close = 0
-    for slot in range(count):
-        limit = get(scratch.limits, slot)
-        if limit >= 0:
-            position, floor = _take_lowest(slot, centers, scratch)
-            limit = minimum(limit, _ceiling(splat(floor, 1), codes, get(scratch.homes, slot), centers, position))
-            put(scratch.limits, slot, limit)
-            put(scratch.leaders, slot, position)
-            rivals = 0 if limit < INFINITY else 1
-            for first in range(0, centers.n_groups, WORD):
-                rivals |= bits(load(scratch.minima, slot * scratch.minima.shape[1] + first, WORD) < limit)
-            if rivals:
-                prefetch_row(rows.values, get(scratch.numbers, slot) - rows.first)
-                put(scratch.slots, n_close, slot)
-                n_close += 1
-    return n_close
+            kept = get(batch.kept, first // WORD * batch.numbers.size + slot)
+            while kept:
+                _renew(slot, first + lowest_bit(kept), centers, bounds, batch)
+                kept &= kept - 1
 
 
 @kernel
@@ -264,27 +259,33 @@ def assign(
     scratch: Scratch,
 ) -> int:
     """Label the rows that are due, and renew their bounds. Returns how many rows are not finite."""
-    cached, invalid = cache.stats.size > 0, 0
-    codes = cache if cached else scratch.codes
-    ahead = rows_ahead(codes.words) if cached else rows_ahead(rows.values)
+    batch, cached, invalid = scratch.batch, cache.stats.size > 0, 0
+    codes, ahead = cache if cached else scratch.codes, rows_ahead(rows.values)
     for lo, hi in claims(share):
-        while lo < hi:
-            lo, count = collect_due(lo, hi, centers.n_bounds, bounds, labels, scratch.numbers)
+        resume = lo
+        while resume < hi:
+            resume, count = collect_due(lo, resume, hi, centers.n_bounds, bounds, labels, scratch.due)
+            group_by_label(lo, scratch.due, count, labels, centers.groups, scratch.ends, scratch.slots)
             for slot in range(count):
-                i, later = get(scratch.numbers, slot), get(scratch.numbers, minimum(slot + ahead, count - 1))
-                put(scratch.homes, slot, i if cached else slot)
-                if cached:
-                    prefetch_row(codes.words, later)
-                    prefetch(codes.stats, later * STATS)
-                else:
-                    prefetch_row(rows.values, later - rows.first)
+                i = lo + get(scratch.slots, slot)
+                _open_slot(slot, i, i if cached else slot, bounds, labels, batch)
+                if not cached:
+                    prefetch_row(rows.values, lo + get(scratch.slots, minimum(slot + ahead, count - 1)) - rows.first)
                     encode(rows, i, frame, ROW_ZERO, codes, slot, scratch.buffer)
-                _mark_groups(slot, codes, centers, bounds, labels, scratch)
-            for group in range(centers.n_groups):
-                _meet_group(group, count, codes, centers, scratch)
-            for p in range(_find_leaders(rows, count, codes, centers, scratch)):
-                invalid += not _settle(rows, frame.scale, get(scratch.slots, p), centers, scratch) < np.inf
+            for turn in range(minimum(centers.n_groups, 2)):
+                for slot in range(count * turn):
+                    _mark_groups(slot, centers, bounds, batch)
+                for group in range(centers.n_groups):
+                    size = _list_rows(group, turn == 0, count, scratch)
+                    _meet(rows, group, turn == 0 and cached, size, codes, centers, bounds, scratch)
+            n_close = 0
+            for first in range(0, count, LANES):
+                names = lane_numbers(LANES) + first
+                n_close = append_where(
+                    scratch.slots, n_close, names, (load(batch.doubts, first, LANES) != 0) & (names < count)
+                )
+            for p in range(n_close):
+                invalid += not _settle(rows, frame.scale, get(scratch.slots, p), centers, batch) < np.inf
             for slot in range(count):
-                if get(scratch.limits, slot) >= 0:
-                    _publish(slot, centers, bounds, labels, scratch)
+                _publish(slot, centers, bounds, labels, batch)
     return invalid
