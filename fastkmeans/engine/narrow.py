@@ -75,8 +75,8 @@ class NarrowScreen:
         )
         self._margins = margins.Margins(
             expiry=np.zeros(n * bounded, np.float32),
-            travel=np.zeros(max(k, LANES), np.float32),
-            horizons=np.full(max(k, LANES), 0 if self._has_horizons else np.inf, np.float32),
+            travel=np.zeros(round_up(k, LANES), np.float32),
+            horizons=np.full(round_up(k, LANES), 0 if self._has_horizons else np.inf, np.float32),
             drifts=np.zeros(round_up(k, LANES), np.float32),
         )
         self._grain = (

@@ -23,7 +23,11 @@ class Sums:
     ) -> None:
         self._source, self._weights, self._labels = source, weights, labels
         k, width = len(centers), round_up(source.d, 8)
-        stripes = min(MAX_STRIPES, MAX_STRIPED_VALUES // (k * width), source.n // max(32 * k, kernels.STRIPE_RUN))
+        stripes = min(
+            MAX_STRIPES,
+            MAX_STRIPED_VALUES // (k * (width + kernels.TALLIES)),
+            source.n // max(32 * k, kernels.STRIPE_RUN),
+        )
         stripes = 1 << max(stripes, 1).bit_length() - 1
         anchors = aligned((k, width), np.float64, 0)
         anchors[:, : source.d] = centers
@@ -72,7 +76,7 @@ class Sums:
         d, worn = self._source.d, flags > 0
         if (
             np.array_equal(anchors[worn, :d], means[worn])
-            and not records[:, worn, -kernels.TALLIES + kernels.LOST_WEIGHT].any()
+            and not records[:, worn, kernels.WEIGHT - kernels.TALLY].any()
         ):
             return False
         records[:, worn], anchors[worn, :d] = 0, means[worn]

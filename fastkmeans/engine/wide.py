@@ -84,7 +84,7 @@ class WideScreen:
         self._bounds = Bounds(
             upper=np.full(source.n * bounded, np.inf, np.float32),
             lower=aligned((source.n * bounded * n_bounds + WORD,), np.float32, 0),
-            own_travel=np.zeros(k, np.float32),
+            own_travel=np.zeros(round_up(k, LANES), np.float32),
             group_travel=np.zeros(round_up(n_groups, WORD), np.float32),
         )
         # A large batch fills the tiles of groups that few rows need. Without bounds, all tiles are full anyway.

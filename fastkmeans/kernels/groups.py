@@ -58,7 +58,7 @@ class Bounds(NamedTuple):
 
     upper: Floats  # (n,): plus own_travel[label], at least the distance to the row's centre
     lower: Floats  # (n * n_bounds + WORD,): minus group_travel, at most the distance to the group's other centres
-    own_travel: Floats  # (k,)
+    own_travel: Floats  # (k rounded up to LANES,)
     group_travel: Floats  # (groups rounded up to WORD,)
 
 

@@ -62,8 +62,8 @@ class Margins(NamedTuple):
     """
 
     expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
-    travel: Floats  # (max(k, LANES),): the most that a member's lead can have shrunk since the start
-    horizons: Floats  # (max(k, LANES),)
+    travel: Floats  # (k rounded up to LANES,): the most that a member's lead can have shrunk since the start
+    horizons: Floats  # (k rounded up to LANES,)
     drifts: Floats  # (k rounded up to LANES,): working memory of `aim`
 
 

@@ -23,6 +23,8 @@ from fastkmeans.kernels.vector import (
 )
 
 I64 = ir.IntType(64)
+# The instruction that permutes a register, and the longest table for which that beats a gather.
+_PERMUTES = {"avx512": ("llvm.x86.avx512.permvar.sf.512", 112), "avx2": ("llvm.x86.avx2.permps", 24)}
 
 
 class Span:
@@ -173,28 +175,37 @@ def spread(
 
 @instruction
 def lookup(_: Any, table: types.Array, indices: Vec) -> Lowering:
-    """table[indices]. A table of exactly LANES values is permuted in a register, which beats a gather."""
+    """table[indices], for a float32 table of whole registers."""
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         span = Span(context, builder, table, args[0])
-        register = ir.VectorType(span.element, LANES)
+        register, runs = ir.VectorType(span.element, LANES), emit_split(builder, args[1], LANES)
 
-        def fill(fetch: Any) -> ir.Value:
+        def gather() -> ir.Value:
             parts = []
-            for numbers in emit_split(builder, args[1], LANES):
+            for run in runs:
                 part = register(ir.Undefined)
                 for p in range(LANES):
-                    part = builder.insert_element(part, fetch(builder.extract_element(numbers, I32(p))), I32(p))
+                    index = builder.zext(builder.extract_element(run, I32(p)), I64)
+                    part = builder.insert_element(part, span.get(index), I32(p))
                 parts.append(part)
             return emit_join(builder, parts)
 
-        result = cgutils.alloca_once(builder, ir.VectorType(span.element, indices.lanes))
-        with builder.if_else(builder.icmp_signed("==", span.array.nitems, I64(LANES))) as (small, large):
-            with small:
-                whole = span.load(I64(0), LANES)
-                builder.store(fill(lambda index: builder.extract_element(whole, index)), result)
+        if NAME not in _PERMUTES:
+            return gather()
+        (name, most), size = _PERMUTES[NAME], span.array.nitems
+        result = cgutils.alloca_once(builder, ir.VectorType(span.element, indices.lanes), zfill=True)
+        with builder.if_else(builder.icmp_signed(">", size, I64(most))) as (large, small):
+            with small, cgutils.for_range_slice(builder, I64(0), size, I64(LANES)) as (first, _):
+                found = emit_join(
+                    builder, [emit_call(builder, name, register, span.load(first, LANES), run) for run in runs]
+                )
+                reached = builder.icmp_signed(
+                    ">=", args[1], emit_splat(builder, builder.trunc(first, I32), indices.lanes)
+                )
+                builder.store(builder.select(reached, found, builder.load(result)), result)
             with large:
-                builder.store(fill(lambda index: span.get(builder.zext(index, I64))), result)
+                builder.store(gather(), result)
         return builder.load(result)
 
     return Vec(table.dtype, indices.lanes)(table, indices), emit

@@ -15,6 +15,7 @@ from fastkmeans.kernels.memory import (
     load,
     lookup,
     pick_rows,
+    prefetch,
     prefetch_row,
     put,
     store,
@@ -164,6 +165,22 @@ def _screen_tile(rows: Rows, centers: Centers, anchor: int, size: int, margins: 
     return 0
 
 
+@inlined
+def _fetch_ahead(rows: Rows, lo: int, order: Ints, start: int, count: int, anchored: bool) -> None:
+    """Prefetch a later tile's rows: as one stretch of memory where that takes fewer instructions."""
+    d, step = rows.values.shape[1], 64 // item_size(rows.values)
+    start += TILE * (d <= step) * 2
+    stop, base = minimum(start + TILE, count), lo - rows.first
+    if start < stop:
+        begin, end = (base + get(order, start)) * d, (base + get(order, stop - 1) + 1) * d
+        if not anchored and end - begin < TILE * (d + 2 * step):
+            for at in range(begin, end, step):
+                prefetch(rows.values, at)
+        else:
+            for p in range(start, stop):
+                prefetch_row(rows.values, base + get(order, p))
+
+
 @kernel
 def assign(
     share: Longs, rows: Rows, frame: Frame, centers: Centers, margins: Margins, labels: Ints, scratch: Scratch
@@ -173,7 +190,6 @@ def assign(
     Without `centers.listed`, the rows are grouped by their present labels and meet only the centres near that anchor.
     """
     anchored, invalid = centers.listed.size == 0, 0
-    wide = rows.values.shape[1] * item_size(rows.values) > 32
     for lo, hi in claims(share):
         count = collect_due(lo, hi, margins, labels, scratch.due)
         if anchored:
@@ -188,9 +204,7 @@ def assign(
             size = minimum(TILE, end - first)
             offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
             store(scratch.numbers, 0, convert(offsets, np.int64) + lo)
-            if anchored or wide or 4 * count < hi - lo:  # the CPU prefetches dense runs by itself
-                for p in range(minimum(first + TILE, count), minimum(first + TILE + size, count)):
-                    prefetch_row(rows.values, lo + get(order, p) - rows.first)
+            _fetch_ahead(rows, lo, order, first + size, count, anchored)
             at_end = lo + get(order, first + size - 1) + PAIRS >= rows.first + rows.values.shape[0]
             if centers.grid.words.size:
                 pack_int16(rows, frame, get(centers.grid.units, 0), scratch.numbers, scratch.tile, at_end)

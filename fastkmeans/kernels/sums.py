@@ -32,7 +32,9 @@ from fastkmeans.kernels.simd import (
     lowest_bit,
     maximum,
     minimum,
+    repeat,
     splat,
+    split,
     sqrt,
     total,
     where,
@@ -41,9 +43,11 @@ from fastkmeans.kernels.vector import Vec
 
 STRIPE_RUN = 2048  # rows
 UNCOUNTED = -1
-# What follows the offsets in each cluster's record. The lost ones count only what has left.
-WEIGHT, SQUARES, LOST_WEIGHT, LOST_SQUARES, MEMBERS = range(5)
-TALLIES = 8
+# A record's offsets are followed by two tallies, of the rows that have joined and of those that have left. Each holds
+# four partial sums of weighted squares, the weight and the count.
+WEIGHT, MEMBERS = 4, 5
+TALLY = 8
+TALLIES = 2 * TALLY
 # The rows of `summary`.
 WEIGHTS, SCATTERS, ERRORS, SHIFTS, RADII, WORN = range(6)
 # A record is worn once the terms that passed through it exceed what remains by this factor: 16 of 53 bits are gone.
@@ -57,19 +61,18 @@ class Ledger(NamedTuple):
 
 
 @inlined
-def _book(rows: Rows, i: int, weight: float, ledger: Ledger, stripe: int, c: int) -> None:
-    """Add row i to cluster c, or take it out if the weight is negative."""
+def _book(rows: Rows, i: int, weight: float, leaving: bool, ledger: Ledger, stripe: int, c: int) -> None:
+    """Add row i to cluster c, or take it out."""
     d, (k, width) = rows.values.shape[1], ledger.anchors.shape
     records, at = ledger.records, (stripe * k + c) * (width + TALLIES)
     squares = splat(0.0, 8)
     for j in range(0, width, 8):
         offset = read(rows, i, j, lane_numbers(8) < d - j, records) - load(ledger.anchors, c * width + j, 8)
         squares = fma(offset, offset, squares)
-        store(records, at + j, fma(offset, weight, load(records, at + j, 8)))
-    lanes = lane_numbers(TALLIES)
-    tallies = where((lanes & 1) == 0, splat(weight, TALLIES), weight * total(squares))
-    tallies = where(lanes >= LOST_WEIGHT, maximum(0.0 - tallies, 0.0), tallies)
-    add_to(records, at + width, where(lanes >= MEMBERS, 1.0 if weight > 0 else -1.0, tallies))
+        store(records, at + j, fma(offset, -weight if leaving else weight, load(records, at + j, 8)))
+    halves, lanes = split(squares, 4), lane_numbers(TALLY)
+    tally = where(lanes < WEIGHT, repeat(halves[0] + halves[1], 2), 1.0)
+    add_to(records, at + width + TALLY * leaving, where(lanes <= WEIGHT, tally * weight, 1.0))
 
 
 @inlined
@@ -86,8 +89,8 @@ def _book_all(
         if weight > 0:
             moved += 1
             if old != UNCOUNTED:
-                _book(rows, i, -weight, ledger, stripe, old)
-            _book(rows, i, weight, ledger, stripe, new)
+                _book(rows, i, weight, True, ledger, stripe, old)
+            _book(rows, i, weight, False, ledger, stripe, new)
     return moved
 
 
@@ -131,8 +134,9 @@ def _over_stripes(records: Doubles, c: int, j: int) -> Vec:
 @inlined
 def _summarise_one(ledger: Ledger, c: int, centers: Doubles, means: Doubles, summary: Doubles) -> int:
     (k, d), width = centers.shape, ledger.anchors.shape[1]
-    tallies = _over_stripes(ledger.records, c, width)
-    members, weight, squares = lane(tallies, MEMBERS), lane(tallies, WEIGHT), lane(tallies, SQUARES)
+    joined, left = _over_stripes(ledger.records, c, width), _over_stripes(ledger.records, c, width + TALLY)
+    members, weight = lane(joined - left, MEMBERS), lane(joined - left, WEIGHT)
+    squares, passed = total(split(joined - left, 4)[0]), total(split(joined, 4)[0])
     filled = members > 0 and weight > 0
     travelled = missed = shift = splat(0.0, 8)
     for j in range(0, width, 8):
@@ -145,9 +149,7 @@ def _summarise_one(ledger: Ledger, c: int, centers: Doubles, means: Doubles, sum
             shift = fma(mean - center, mean - center, shift)
         store_where(means, c * d + j, mean, inside)
     scatter = maximum(squares - weight * total(travelled), 0.0) if filled else 0.0
-    is_worn = members > 0 and (
-        squares + lane(tallies, LOST_SQUARES) > WEAR * scatter or lane(tallies, LOST_WEIGHT) > WEAR * weight
-    )
+    is_worn = members > 0 and (passed > WEAR * scatter or lane(left, WEIGHT) > WEAR * weight)
     put(summary, WEIGHTS * k + c, weight if filled else 0.0)
     put(summary, SCATTERS * k + c, scatter)
     put(summary, ERRORS * k + c, scatter + weight * total(missed) if filled else 0.0)
