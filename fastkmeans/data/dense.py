@@ -18,6 +18,7 @@ from fastkmeans.engine.swaps import SwapSearch
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
+from fastkmeans.kernels.target import PANEL
 from fastkmeans.totals import Totals
 
 
@@ -28,15 +29,17 @@ class DenseRun:
         self._source, self._weights, self._reused, self._given = source, weights, reused, labels is not None
         self.labels = np.zeros(source.n, np.int32) if labels is None else labels
         self._sums: Sums | None = None
-        self._follower: Follower | None = None
+        self._follower = Follower(source, self.labels, reused=reused)
 
     def assign(self, centers: Doubles) -> Totals:
-        source, labels = self._source, self.labels
-        if self._sums is None:
-            self._sums = Sums(source, self._weights, labels, centers)
-            blocks = source.blocks() if self._given else label_once(source, centers, labels, reused=self._reused)
+        source, labels, first = self._source, self.labels, self._sums is None
+        self._sums = self._sums or Sums(source, self._weights, labels, centers)
+        if first and self._given:
+            blocks = source.blocks()
+        elif first and not (self._reused and len(centers) <= PANEL):
+            # First centres are often single rows, by which many centres would be grouped badly.
+            blocks = label_once(source, centers, labels, reused=self._reused)
         else:
-            self._follower = self._follower or Follower(source, labels, reused=self._reused)
             blocks = self._follower.follow(centers, self._sums.radii, self._sums.is_behind)
         for rows in blocks:
             self._sums.follow(rows)

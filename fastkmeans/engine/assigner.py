@@ -17,10 +17,14 @@ from fastkmeans.kernels.rows import Array, Doubles, Ints, Rows
 EXPECTED_PASSES = 20
 FEW_ROWS = 16
 DISTINCT_COST = 500_000  # a pass that is cheaper is not worth a search for equal centres
-REVIEWED_PASSES = (8, 32, 128)
+REVIEW_COST = 3_000_000  # of settling, after which a new plan may pay for itself
 
 
 class Screen(Protocol):
+    @property
+    def settled(self) -> int:
+        """How many float64 distances its close calls have needed so far."""
+
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         """Take the centres for the next pass. They are not modified afterwards. `radii` only guide the bounds."""
 
@@ -33,6 +37,8 @@ class Screen(Protocol):
 
 class DirectScreen:
     """No screen at all, for work too small to repay one."""
+
+    settled = 0
 
     def __init__(self, source: Source, cost: float) -> None:
         self._source, self._cost, self._assign = source, cost, source.task(exact.assign_directly)
@@ -108,31 +114,38 @@ def _sweep(source: Source, screen: Screen, blocks: Iterator[Rows], labels: Ints,
 
 
 class Follower:
-    """Keeps labels exact while the centres move.
-
-    It starts on the second pass: first centres are often single rows, whose bounds would not outlive one step.
-    """
+    """Keeps labels exact while the centres move. They may start as any centres' numbers."""
 
     def __init__(self, source: Source, labels: Ints, *, reused: bool) -> None:
         self._source, self._labels, self._reused = source, labels, reused
         self._kind: planner.Kind | None = None
-        self._passes = 0
+        self._settled, self._waste = 0, 0.0
+        self._patience: float = REVIEW_COST  # settling that a coarse screen may cost before it is reviewed
 
     def _plan(self, centers: Doubles) -> None:
         passes = EXPECTED_PASSES if self._reused else 1
         plan = planner.plan(self._source, centers, passes=passes, labelled=True, current=self._kind)
+        self._usual_cost = self._source.n * plan.cost / 4
         if plan.kind != self._kind:
+            self._settled, self._waste = 0, 0.0
             self.__dict__.pop("_screen", None)  # two sets of bounds would not fit the budget
             self._kind, self._screen = (
                 plan.kind,
                 make_screen(self._source, centers, plan, reused=self._reused, bounded=True),
             )
 
+    def _is_too_coarse(self) -> bool:
+        """Centres can wander to where an integer screen no longer separates them."""
+        before, self._settled = self._settled, self._screen.settled
+        self._waste += max((self._settled - before) * (30 + self._source.exact_cost) - self._usual_cost, 0)
+        if self._waste < self._patience:
+            return False
+        self._patience = 8 * self._waste
+        return True
+
     def follow(self, centers: Doubles, radii: Doubles, wanted: Callable[[slice], bool]) -> Iterator[Rows]:
         """Yield, with their labels made right, the blocks that may have changed and those that are `wanted`."""
-        self._passes += 1
-        # Centres can wander to where an integer screen no longer separates them.
-        if self._kind is None or ("int" in self._kind and self._passes in REVIEWED_PASSES):
+        if self._kind is None or ("int" in self._kind and self._is_too_coarse()):
             self._plan(centers)
         self._screen.aim(centers, radii)
         blocks = self._source.blocks(lambda rows: self._screen.is_due(rows, self._labels) or wanted(rows))

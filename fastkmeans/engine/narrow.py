@@ -9,9 +9,9 @@ from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import margins
 from fastkmeans.kernels import narrow as kernels
 from fastkmeans.kernels.jit import Pinned
-from fastkmeans.kernels.rows import Doubles, Ints, Rows
+from fastkmeans.kernels.rows import Doubles, Floats, Ints, Rows
 from fastkmeans.kernels.target import LANES
-from fastkmeans.kernels.tiles import STEP, TILE, Grid
+from fastkmeans.kernels.tiles import FRESH, RUN, STEP, TILE, Grid
 from fastkmeans.parallel import ROUND_COST, THREAD_COST, count_threads
 
 GRAIN = 4096
@@ -19,9 +19,16 @@ MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tent
 ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some rows are due
 
 
-def tile_cost(d: int, k: float, *, int16: bool = False) -> float:
+def tile_cost(d: int, k: float, *, int16: bool = False, cached: bool = False) -> float:
     """The cost of packing one row and comparing it with k centres."""
-    return 6 + (d * 8 + round_up(int(k), STEP) * (2.6 + d * (0.3 if int16 else 0.72))) / LANES
+    packing = 2 * d if cached else 4 * round_up(d, RUN) + 2 * d if int16 else 8 * d
+    return 6 + (packing + round_up(int(k), STEP) * (2.6 + d * (0.3 if int16 else 0.72))) / LANES
+
+
+def caches_words(source: Source) -> bool:
+    """Whether a screen that makes many passes keeps the rows in int16."""
+    size = 2 * source.n * round_up(source.d, RUN)
+    return size < source.n * source.d * source.dtype.itemsize and size <= source.spare_bytes
 
 
 def anchored_grain(source: Source, k: int, cost: float) -> int:
@@ -36,9 +43,13 @@ def pivot_count(k: int) -> int:
     return round_up(int(2 * k**0.5), STEP)
 
 
+def _new_words(count: int, d: int) -> Floats:
+    return aligned((count + 1 if count else 0, round_up(d, RUN) // 2), np.float32)
+
+
 def _new_scratch(d: int, k: int, grain: int, int16: bool) -> kernels.Scratch:
     return kernels.Scratch(
-        tile=aligned((round_up(d, STEP) * TILE,), np.float32),
+        tile=aligned((round_up(d, LANES) * TILE,), np.float32),
         due=np.empty(grain + TILE, np.int32),
         grouped=np.empty(grain + TILE, np.int32),
         ends=np.empty(k + 1, np.int32),
@@ -49,6 +60,9 @@ def _new_scratch(d: int, k: int, grain: int, int16: bool) -> kernels.Scratch:
         expiries=np.empty(TILE, np.float32),
         nearest=np.empty(TILE),
         numbers=np.empty(TILE, np.int64),
+        words=_new_words(TILE * int16, d),
+        homes=np.arange(TILE),
+        settled=aligned((8,), np.int64, 0)[:1],  # a cache line of its own
     )
 
 
@@ -68,7 +82,8 @@ class NarrowScreen:
             grid=Grid(
                 np.zeros(((k + 1) * int16, -(-d // 2)), np.int32),
                 np.full((k + 1, 1), -(2**31), np.int32),
-                np.zeros(2, np.float32),
+                np.zeros(3, np.float32),
+                _new_words(n * (int16 and bounded and caches_words(source)), d),
             ),
             reach=source.reach if int16 else 0.0,
             listed=np.minimum(np.arange(0 if anchored else round_up(k, STEP), dtype=np.int32), k),
@@ -91,6 +106,12 @@ class NarrowScreen:
         previous, self._centers = as_rows(self._centers.exact), margins.Centers(centers, *self._centers[1:])
         radii, gaps = radii if self._has_horizons else radii[:0], self._assign.scratches[0].gaps
         self._aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
+        if len(self._centers.grid.cache) and self._centers.grid.units[FRESH]:
+            self._margins.expiry.fill(0)  # every row is due, and so is cached anew
+
+    @property
+    def settled(self) -> int:
+        return sum(scratch.settled.item() for scratch in self._assign.scratches)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
         return margins.is_due(rows.start, rows.stop, self._margins, labels, self._assign.scratches[0].due)

@@ -20,6 +20,7 @@ SETUP_COST = 300_000  # of a screen, which takes about 80 us to set up
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
 SWITCH_GAIN = 1.5
 FAR_CENTER = 8  # times the size of a typical row
+MIN_INTEGER_WORK = 40  # k * d
 MIN_ANCHORED = 24  # centres
 ANCHOR_REACH = 2.8  # row distances; a tile lists the centres for its farthest row
 MAX_INTEGER_COLUMNS = 2**16  # beyond 2^31 / 127^2 an int32 product overflows
@@ -73,10 +74,15 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     due = 1.0 if passes == 1 else 0.75  # the share of rows that one margin does not clear, over 20 iterations
     met = k if passes == 1 else min(k, 16 + k / 3)  # the centres that bounds by group do not
 
+    cached = labelled and passes > 1 and narrow.caches_words(source)
+
     def narrow_costs(count: float) -> tuple[float, float]:
         rescan = min(1.0, outlook.int16 * LANES) * count * 2.5 / LANES
         settling = rescan + outlook.int16 * (20 + source.exact_cost)
-        return narrow.tile_cost(d, count) + read, narrow.tile_cost(d, count, int16=True) + 4 + settling + read
+        fetching = read * 2 / source.dtype.itemsize + (read + d) / passes if cached else read
+        return narrow.tile_cost(d, count) + read, narrow.tile_cost(
+            d, count, int16=True, cached=cached
+        ) + 4 + settling + fetching
 
     costs: dict[Kind, float] = {}
     costs["narrow"], costs["narrow int16"] = (due * cost for cost in narrow_costs(k))
@@ -91,7 +97,7 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     if int8_usable(d):
         coded = (40 + d / 3 + read) / passes + read / source.dtype.itemsize * (passes > 1)
         settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read)
-        by_center = 0.7 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
+        by_center = 0.35 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
         costs["wide int8"] = by_center * (wide.tile_cost(d, met, int8=True) + coded + settling)
     if d > MAX_INTEGER_COLUMNS:
         return {kind: cost for kind, cost in costs.items() if "int" not in kind}
@@ -123,10 +129,10 @@ def plan(
     ):
         return direct
     work = n * (10 if prepared else passes) * narrow.tile_cost(d, k)
-    if k * d > 100 and work > SAMPLING_COST:
+    if k * d > MIN_INTEGER_WORK and work > SAMPLING_COST * (1 if k >= MIN_ANCHORED else 10):
         with np.errstate(all="ignore"):
             outlook = _observe(source, centers, labelled=labelled)
-    elif k * d > 100 and work > SETUP_COST and not _has_far_centers(source, centers):
+    elif k * d > MIN_INTEGER_WORK and work > SETUP_COST and not _has_far_centers(source, centers):
         outlook = Outlook(nearby=k, int16=0.2, int8=1.0)
     else:
         outlook = Outlook(nearby=k, int16=np.inf, int8=np.inf)

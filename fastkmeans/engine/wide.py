@@ -60,6 +60,7 @@ def _new_scratch(coder: Coder, size: int, span: int, positions: int, groups: int
         slots=np.empty(size + PANEL, np.int32),
         sources=np.empty(size + PANEL, np.int64),
         tiles=aligned((span * TILE_ROWS,), np.float32),
+        settled=aligned((8,), np.int64, 0)[:1],  # a cache line of its own
     )
 
 
@@ -101,6 +102,10 @@ class WideScreen:
         self._coder.fill_panels(self._centers.panels, centers, self._centers.names)
         if len(self._bounds.upper):
             self._add_travel(as_rows(previous), self._centers, self._coder.source.frame.scale, self._bounds)
+
+    @property
+    def settled(self) -> int:
+        return sum(scratch.settled.item() for scratch in self._assign.scratches)
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
         return is_due(rows.start, rows.stop, self._centers.n_bounds, self._bounds, labels, np.empty(LANES, np.int32))

@@ -50,6 +50,11 @@ class Span:
     def _bits(self, mask: ir.Value) -> ir.Value:
         return self.builder.zext(self.builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
 
+    def offsets(self, rows: ir.Value, column: ir.Value) -> list[ir.Value]:
+        """Of one column in a tuple of rows."""
+        builder, width = self.builder, self.builder.extract_value(self.array.shape, 1)
+        return [builder.add(builder.mul(row, width), column) for row in cgutils.unpack_tuple(builder, rows)]
+
     def get(self, offset: ir.Value) -> ir.Value:
         return self.builder.load(self.pointer(offset))
 
@@ -166,9 +171,21 @@ def spread(
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         span = Span(context, builder, table, args[0])
-        width = builder.extract_value(span.array.shape, 1)
-        offsets = [builder.add(builder.mul(row, width), args[2]) for row in cgutils.unpack_tuple(builder, args[1])]
+        offsets = span.offsets(args[1], args[2])
         return emit_join(builder, [emit_splat(builder, span.get(at), lanes.literal_value) for at in offsets])
+
+    return Vec(table.dtype, picked.count * lanes.literal_value)(table, picked, types.intp, lanes), emit
+
+
+@instruction
+def load_rows(
+    _: Any, table: types.Array, picked: types.UniTuple, j: types.Integer, lanes: types.IntegerLiteral
+) -> Lowering:
+    """`lanes` values from column j of each picked row, end to end."""
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        span = Span(context, builder, table, args[0])
+        return emit_join(builder, [span.load(at, lanes.literal_value) for at in span.offsets(args[1], args[2])])
 
     return Vec(table.dtype, picked.count * lanes.literal_value)(table, picked, types.intp, lanes), emit
 

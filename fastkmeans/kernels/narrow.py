@@ -40,13 +40,15 @@ from fastkmeans.kernels.simd import (
 from fastkmeans.kernels.sorting import group_by_label
 from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import (
-    PAIRS,
     STEP,
     TILE,
+    UNIT,
     Grid,
     errors_and_halves,
+    is_cached,
     pack,
-    pack_int16,
+    pack_words,
+    round_to_grid,
     score,
     score_int16,
     slack,
@@ -57,7 +59,7 @@ REACH = 2.125  # centres beyond twice a row's distance from its anchor cannot wi
 
 
 class Scratch(NamedTuple):
-    tile: Floats  # (d rounded up to STEP, TILE)
+    tile: Floats  # (d rounded up to LANES, TILE)
     due: Ints  # (grain + TILE,)
     grouped: Ints  # (grain + TILE,)
     ends: Ints  # (k + 1,)
@@ -68,6 +70,9 @@ class Scratch(NamedTuple):
     expiries: Floats  # (TILE,)
     nearest: Doubles  # (TILE,)
     numbers: Longs  # (TILE,): the rows in the tile
+    words: Floats  # (TILE + 1, as wide as the grid's cache): the same on the grid, where there is no cache
+    homes: Longs  # 0, 1, 2... up to TILE
+    settled: Longs  # (1,): a count of float64 distances
 
 
 @inlined
@@ -81,7 +86,7 @@ def _scores(halves: Vec, centers: Centers, picked: tuple[int, ...], tile: Floats
 @inlined
 def _squares(scores: Vec, grid: Grid) -> Vec:
     if grid.words.size:
-        return convert(scores, np.float32) * (2 * get(grid.units, 0) * get(grid.units, 0))
+        return convert(scores, np.float32) * (2 * get(grid.units, UNIT) * get(grid.units, UNIT))
     return reinterpret(scores, np.float32)
 
 
@@ -131,6 +136,7 @@ def _settle(rows: Rows, centers: Centers, listed: Ints, count: int, close: int, 
             p = lowest_bit(contenders)
             contenders &= contenders - 1
             distance = squared_distance(rows, get(scratch.numbers, p), centers.exact, c)
+            put(scratch.settled, 0, get(scratch.settled, 0) + 1)
             if distance < get(scratch.nearest, p):  # lists ascend, so a tie stays with the lowest index
                 put(scratch.nearest, p, distance)
                 put(scratch.winners, p, c)
@@ -166,19 +172,28 @@ def _screen_tile(rows: Rows, centers: Centers, anchor: int, size: int, margins: 
 
 
 @inlined
-def _fetch_ahead(rows: Rows, lo: int, order: Ints, start: int, count: int, anchored: bool) -> None:
+def _fetch_ahead(table: Array, base: int, order: Ints, start: int, count: int, anchored: bool) -> None:
     """Prefetch a later tile's rows: as one stretch of memory where that takes fewer instructions."""
-    d, step = rows.values.shape[1], 64 // item_size(rows.values)
+    d, step = table.shape[1], 64 // item_size(table)
     start += TILE * (d <= step) * 2
-    stop, base = minimum(start + TILE, count), lo - rows.first
+    stop = minimum(start + TILE, count)
     if start < stop:
         begin, end = (base + get(order, start)) * d, (base + get(order, stop - 1) + 1) * d
         if not anchored and end - begin < TILE * (d + 2 * step):
             for at in range(begin, end, step):
-                prefetch(rows.values, at)
+                prefetch(table, at)
         else:
             for p in range(start, stop):
-                prefetch_row(rows.values, base + get(order, p))
+                prefetch_row(table, base + get(order, p))
+
+
+@inlined
+def _pack_on_grid(rows: Rows, frame: Frame, grid: Grid, scratch: Scratch) -> None:
+    words, homes = (grid.cache, scratch.numbers) if grid.cache.size else (scratch.words, scratch.homes)
+    scale = frame.scale / get(grid.units, UNIT)
+    for p in range(0 if is_cached(grid) else TILE):
+        round_to_grid(rows, get(scratch.numbers, p), frame, scale, words, get(homes, p))
+    pack_words(words, grid.words.shape[1], homes, scratch.tile)
 
 
 @kernel
@@ -204,11 +219,14 @@ def assign(
             size = minimum(TILE, end - first)
             offsets = where(lane_numbers(TILE) < size, load(order, first, TILE), get(order, first))
             store(scratch.numbers, 0, convert(offsets, np.int64) + lo)
-            _fetch_ahead(rows, lo, order, first + size, count, anchored)
-            at_end = lo + get(order, first + size - 1) + PAIRS >= rows.first + rows.values.shape[0]
-            if centers.grid.words.size:
-                pack_int16(rows, frame, get(centers.grid.units, 0), scratch.numbers, scratch.tile, at_end)
+            if is_cached(centers.grid):
+                _fetch_ahead(centers.grid.cache, lo, order, first + size, count, anchored)
             else:
+                _fetch_ahead(rows.values, lo - rows.first, order, first + size, count, anchored)
+            if centers.grid.words.size:
+                _pack_on_grid(rows, frame, centers.grid, scratch)
+            else:
+                at_end = lo + get(order, first + size - 1) + STEP >= rows.first + rows.values.shape[0]
                 pack(rows, frame, scratch.numbers, scratch.tile, at_end)
             invalid += _screen_tile(rows, centers, anchor, size, margins, scratch)
             for p in range(size):

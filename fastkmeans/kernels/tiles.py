@@ -13,7 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.kernels.jit import inlined
-from fastkmeans.kernels.memory import get, load, load_where, pick_rows, put, spread, store, store_where
+from fastkmeans.kernels.memory import (
+    get,
+    load,
+    load_rows,
+    load_where,
+    pick_rows,
+    put,
+    spread,
+    store,
+    store_where,
+)
 from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows, read
 from fastkmeans.kernels.simd import (
     convert,
@@ -37,10 +47,13 @@ from fastkmeans.kernels.vector import Vec
 
 TILE = 2 * LANES  # rows
 STEP = 4  # centres that a tile meets at once, and words of a row that are packed at once
-PAIRS = 2 * STEP  # the columns in that many int16 words
+PAIRS = 2 * STEP  # the columns in that many words of int16
+RUN = 16  # columns of a row that are rounded at once
 OFFSET_SLACK = 2.0**-22
 TINY = 2.0**-55  # covers squares that underflow
 GRID_RADIUS = 32_000  # units; half the squared distance of two such points fits 31 bits
+UNIT, ERROR, FRESH = range(3)
+HEADROOM = 1.1  # on a new unit, so that centres can move a little without changing it
 GRID_FILL = 0.99  # of the radius; leaves room to round 65,536 columns
 
 
@@ -49,7 +62,8 @@ class Grid(NamedTuple):
 
     words: Ints  # (k + 1, d / 2 rounded up): negated, two columns to a word; the last row is zero
     halves: Ints  # (k + 1, 1): half their squared norms, rounded up; the last is 2^31
-    units: Floats  # the unit in the frame, and the error of a distance in the frame
+    units: Floats  # in the frame: the UNIT, and the ERROR of a distance; then 1 if the unit is FRESH in this pass
+    cache: Floats  # (n + 1, d / 2 rounded up to whole runs), or empty: the rows' words, written while the unit is fresh
 
 
 @inlined
@@ -83,20 +97,32 @@ def pack(rows: Rows, frame: Frame, numbers: Longs, tile: Floats, at_end: bool) -
 
 
 @inlined
-def pack_int16(rows: Rows, frame: Frame, unit: float, numbers: Longs, tile: Floats, at_end: bool) -> None:
-    """The same on the grid, two columns to a word. A value beyond the grid, or NaN, goes just outside it."""
-    d, scale = rows.values.shape[1], frame.scale / unit
+def round_to_grid(rows: Rows, i: int, frame: Frame, scale: float, words: Floats, home: int) -> None:
+    """Write row i to words[home], two columns to a word. A value beyond the grid, or NaN, goes just outside it."""
+    d, limit = rows.values.shape[1], np.float32(GRID_RADIUS + 9)
+    for j in range(0, d, RUN):
+        values = read(rows, i, j, lane_numbers(RUN) < d - j, frame.origin)
+        shifted = convert((values - load(frame.origin, j, RUN)) * scale, np.float32)
+        codes = convert(convert(rint(maximum(minimum(shifted, limit), -limit)), np.int32), np.int16)
+        store(words, home * words.shape[1] + j // 2, reinterpret(codes, np.float32))
+
+
+@inlined
+def is_cached(grid: Grid) -> bool:
+    return grid.cache.size > 0 and get(grid.units, FRESH) == 0
+
+
+@inlined
+def pack_words(words: Floats, depth: int, homes: Longs, tile: Floats) -> None:
+    """Write TILE rows of words as columns."""
     for half in range(0, TILE, LANES):
-        picked = pick_rows(numbers, half, LANES)
-        for j in range(0, d, PAIRS):
-            inside = lane_numbers(PAIRS) < d - j
-            block = (
-                read(rows, picked, j, inside, frame.origin) if at_end else read(rows, picked, j, PAIRS, frame.origin)
-            )
-            shifted = convert((block - repeat(load(frame.origin, j, PAIRS), LANES)) * scale, np.float32)
-            limit = repeat(where(inside, splat(np.float32(GRID_RADIUS + 9), PAIRS), 0.0), LANES)
-            codes = convert(convert(rint(maximum(minimum(shifted, limit), 0.0 - limit)), np.int32), np.int16)
-            _store_columns(reinterpret(codes, np.float32), tile, j // 2 * TILE + half)
+        picked, j = pick_rows(homes, half, LANES), 0
+        while depth - j > LANES // 2:
+            _store_columns(load_rows(words, picked, j, LANES), tile, j * TILE + half)
+            j += LANES
+        while j < depth:
+            _store_columns(load_rows(words, picked, j, STEP), tile, j * TILE + half)
+            j += STEP
 
 
 @inlined
@@ -133,7 +159,7 @@ def errors_and_halves(tile: Floats, d: int, grid: Grid) -> tuple[Vec, Vec]:
         words = reinterpret(load(tile, j * TILE, TILE), np.int32)
         squares = pair_products(words, words)
         norms, exact = norms + convert(squares, np.float32), exact + squares
-    return where(norms < GRID_RADIUS * GRID_RADIUS, splat(get(grid.units, 1), TILE), np.inf), exact >> 1
+    return where(norms < GRID_RADIUS * GRID_RADIUS, splat(get(grid.units, ERROR), TILE), np.inf), exact >> 1
 
 
 @inlined
@@ -153,12 +179,17 @@ def length(points: Floats, c: int) -> float:
 
 @inlined
 def place_on_grid(points: Floats, reach: float, grid: Grid) -> None:
-    """Round the k points to the finest grid that holds them and rows as long as `reach`."""
+    """Round the k points to a fine grid that holds them and rows as long as `reach`."""
     k, d, depth = points.shape[0] - 1, points.shape[1], grid.words.shape[1]
     for c in range(k):
         reach = maximum(reach, length(points, c))
     usable = reach < 2.0**20  # else scales may overflow, so every row is settled
-    unit, worst = np.float32(minimum(maximum(reach, 2.0**-4), 2.0**20) / (GRID_FILL * GRID_RADIUS)), 0.0
+    needed, unit, worst = (
+        minimum(maximum(reach, 2.0**-4), 2.0**20) / (GRID_FILL * GRID_RADIUS),
+        get(grid.units, UNIT),
+        0.0,
+    )
+    unit = unit if needed <= unit < 2 * needed else np.float32(needed * HEADROOM)
     for c in range(k if usable else 0):
         squares = moved = splat(0.0, PAIRS)
         for j in range(0, d, PAIRS):
@@ -169,6 +200,7 @@ def place_on_grid(points: Floats, reach: float, grid: Grid) -> None:
             store_where(grid.words, c * depth + j // 2, words, lane_numbers(STEP) < depth - j // 2)
         put(grid.halves, c, np.int64(total(squares)) + 1 >> 1)
         worst = maximum(worst, total(moved))
-    put(grid.units, 0, unit)
+    put(grid.units, FRESH, unit != get(grid.units, UNIT))
+    put(grid.units, UNIT, unit)
     # 0.52 allows for float32 rounding before the grid's, and 2 for the halves.
-    put(grid.units, 1, unit * (0.52 * sqrt(np.float64(d)) + sqrt(worst) + 2) if usable else np.inf)
+    put(grid.units, ERROR, unit * (0.52 * sqrt(np.float64(d)) + sqrt(worst) + 2) if usable else np.inf)

@@ -83,6 +83,7 @@ class Scratch(NamedTuple):
     slots: Ints  # (slots + PANEL,): the rows that meet one group
     sources: Longs  # (slots + PANEL,): their homes
     tiles: Floats  # (span * TILE_ROWS,): the floors of one tile of rows
+    settled: Longs  # (1,): a count of float64 distances to rivals
 
 
 @inlined
@@ -200,7 +201,7 @@ def _renew(slot: int, group: int, centers: Centers, bounds: Bounds, batch: Batch
 
 
 @inlined
-def _settle(rows: Rows, scale: float, slot: int, centers: Centers, batch: Batch) -> float:
+def _settle(rows: Rows, scale: float, slot: int, centers: Centers, batch: Batch, settled: Longs) -> float:
     """Compare the leader with its contenders in float64, and raise their floors to what was found.
 
     Returns the squared distance to the nearest centre.
@@ -224,6 +225,7 @@ def _settle(rows: Rows, scale: float, slot: int, centers: Centers, batch: Batch)
                     name = get(centers.names, rival)
                     distance = squared_distance(rows, i, centers.exact, name)
                     put(batch.floors, row + rival, np.float32(minimum(distance * scale * scale, FAR) - TINY) * DOWN)
+                    put(settled, 0, get(settled, 0) + 1)
                     if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
                         winner, nearest = rival, distance
                         limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, limit)
@@ -285,7 +287,9 @@ def assign(
                     scratch.slots, n_close, names, (load(batch.doubts, first, LANES) != 0) & (names < count)
                 )
             for p in range(n_close):
-                invalid += not _settle(rows, frame.scale, get(scratch.slots, p), centers, batch) < np.inf
+                invalid += (
+                    not _settle(rows, frame.scale, get(scratch.slots, p), centers, batch, scratch.settled) < np.inf
+                )
             for slot in range(count):
                 _publish(slot, centers, bounds, labels, batch)
     return invalid
