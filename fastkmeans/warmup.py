@@ -13,6 +13,7 @@ from fastkmeans.engine.nearest import rank_centers
 from fastkmeans.engine.seeder import MIN_INT8_COLUMNS
 from fastkmeans.engine.source import NATIVE, Source
 from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.kernels.rows import Array
 from fastkmeans.metrics import silhouette_score
@@ -32,6 +33,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     """
     random, metrics = np.random.default_rng(0), list(metrics)
     _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
+    MiniBatchKMeans(1, max_iter=1).fit(random.random((9, 9)))
     for dtype in dtypes:
         narrow, wide = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
         for metric in metrics:

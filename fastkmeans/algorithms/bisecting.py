@@ -20,7 +20,7 @@ def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_s
     everything = np.arange(data.shape[0])
     if k == 1 or (data.weights is not None and np.count_nonzero(data.weights) == 1):
         return np.repeat(data.start().assign(data.take(everything[:1])).means, k, axis=0)
-    leaves = [Leaf(np.empty(0), everything)]
+    leaves, subset = [Leaf(np.empty(0), everything)], data.subsets()
     scores = [0.0]  # the highest is split next; negative for a leaf that cannot be split
     while len(leaves) < k:
         at = scores.index(max(scores))
@@ -28,7 +28,7 @@ def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_s
         if scores[at] < 0:  # too few distinct rows
             leaves.append(leaves[at])
             continue
-        halves = split(data if rows is everything else data.subset(rows), rows)
+        halves = split(data if rows is everything else subset(rows), rows)
         sides = [rows.compress(halves.labels == side) for side in (0, 1)]
         measures = [len(side) for side in sides] if by_size else halves.totals.errors
         scores[at : at + 1] = np.where(halves.totals.scatters > 0, measures, -1).tolist()

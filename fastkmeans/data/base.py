@@ -68,6 +68,10 @@ class Data(Protocol):
         """Call the function on a subset, wherever the rows live."""
         return function(self.subset(indices))
 
+    def subsets(self) -> Callable[[Longs], "Data"]:
+        """`subset` for a caller that is done with each before it asks for the next."""
+        return self.subset
+
     def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
         """A function that gives the totals of `size` rows, unweighted, for any centres."""
         return lambda indices, centers: self.subset(indices, weighted=False).start().assign(centers)

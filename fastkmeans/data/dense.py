@@ -78,14 +78,23 @@ class Dense(Data):
         self._access, self._weights = access, UNWEIGHTED if weights is None else weights
 
     def subset(self, indices: Longs, *, weighted: bool = True) -> "Dense":
-        weights, factors = self.weights if weighted else None, self._source.factors
-        rows = self._source.gather(indices)
-        return Dense(
-            rows,
-            None if weights is None else weights[indices],
-            self._access._replace(reused=True),
-            None if factors is None else factors[indices],
-        )
+        return self._holding(self._source.gather(indices), indices, self.weights if weighted else None)
+
+    def subsets(self) -> Callable[[Longs], Data]:
+        """They take turns in one buffer, since fresh memory costs more than the copy."""
+        if not self._source.in_place or self.streamed:
+            return self.subset
+        buffer = np.empty(self.shape, self._source.dtype)
+
+        def subset(indices: Longs) -> Data:
+            self._source.gather_into(indices, rows := buffer[: len(indices)])
+            return self._holding(rows, indices, self.weights)
+
+        return subset
+
+    def _holding(self, rows: Array, indices: Longs, weights: Doubles | None) -> "Dense":
+        weights, factors = (None if whole is None else whole[indices] for whole in (weights, self._source.factors))
+        return Dense(rows, weights, self._access._replace(reused=True), factors)
 
     def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
         """Batches pass through one buffer and one screen, since setting those up costs more than a batch."""
@@ -95,7 +104,7 @@ class Dense(Data):
         screens: list[Screen] = []
 
         def assign(indices: Longs, centers: Doubles) -> Totals:
-            np.take(source.X, indices, axis=0, out=batch.X, mode="clip")
+            source.gather_into(indices, batch.X)
             if not screens:
                 plan = planner.plan(batch, centers, passes=1, labelled=False, prepared=True)
                 screens.append(make_screen(batch, centers, plan, reused=False, bounded=False))

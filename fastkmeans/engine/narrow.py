@@ -22,7 +22,7 @@ ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some ro
 def tile_cost(d: int, k: float, *, int16: bool = False, cached: bool = False) -> float:
     """The cost of packing one row and comparing it with k centres."""
     packing = 2 * d if cached else 4 * round_up(d, RUN) + 2 * d if int16 else 8 * d
-    return 6 + (packing + round_up(int(k), STEP) * (2.6 + d * (0.3 if int16 else 0.72))) / LANES
+    return 6 + (packing + round_up(int(k), STEP) * (2.6 + d * (0.33 if int16 else 0.72))) / LANES
 
 
 def caches_words(source: Source) -> bool:

@@ -95,8 +95,8 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
         costs["anchored"], costs["anchored int16"] = due * (float32 * fill + grouping), due * (int16 * fill + grouping)
     costs["wide"] = due * (d / 4 + read) + wide.tile_cost(d, met, int8=False)
     if int8_usable(d):
-        coded = (40 + d / 3 + read) / passes + read / source.dtype.itemsize * (passes > 1)
-        settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read)
+        coded = (40 + d / 6 + read) / passes + read / source.dtype.itemsize * (passes > 1)
+        settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read * (passes > 1))
         by_center = 0.35 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
         costs["wide int8"] = by_center * (wide.tile_cost(d, met, int8=True) + coded + settling)
     if d > MAX_INTEGER_COLUMNS:

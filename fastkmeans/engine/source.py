@@ -121,6 +121,19 @@ class Source:
                 out[inside] = self.X[first : last + 1][indices[inside] - first]
         return out
 
+    def gather_into(self, indices: Longs, out: Array) -> None:
+        """The same for many rows of an X that is `in_place`, into memory that the caller reuses."""
+        width = self.d * self.dtype.itemsize
+        if width < layout.LINE:
+            self.X.take(indices, axis=0, out=out, mode="clip")
+        else:
+            args = (read_only(self.X, np.uint8), np.ascontiguousarray(indices, np.int64), out.view(np.uint8))
+            self._gather.run(args, range(0, len(indices), 2**16 // width + 1), 30 + width / 2)
+
+    @functools.cached_property
+    def _gather(self) -> Task:
+        return self.task(layout.gather)
+
     def task(self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None) -> Task:
         return Task(kernel, self.n_jobs, new_scratch)
 

@@ -20,7 +20,7 @@ MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its
 
 def tile_cost(d: int, k: float, *, int8: bool) -> float:
     """The cost of comparing one encoded row with k centres."""
-    return 140 + -(-k // PANEL) * (d / (4 if int8 else 1) + 20) * 10 / LANES
+    return 110 + -(-k // PANEL) * (d / (4 if int8 else 1) + 16) * 9.5 / LANES
 
 
 def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
