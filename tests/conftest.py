@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from fastkmeans import parallel
-from fastkmeans.engine import planner, seeder
+from fastkmeans.engine import coding, planner, seeder
 from fastkmeans.kernels.target import HAS_INT8_DOT
 
 common = {
@@ -27,6 +27,7 @@ def screen(request, monkeypatch):
     monkeypatch.setattr(planner, "plan", lambda *args, **kwargs: planner.Plan(request.param, 100))
     monkeypatch.setattr(seeder, "MIN_SCREENED_COST", float("inf") if request.param == "direct" else 0)
     monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if request.param == "wide int8" else float("inf"))
+    monkeypatch.setattr(coding, "MIN_ROUGH_COLUMNS", 3)
     return request.param
 
 

@@ -9,6 +9,7 @@ from fastkmeans.kernels.codes import STATS, Codes, Panels
 from fastkmeans.kernels.rows import Doubles, Floats, Ints
 from fastkmeans.kernels.target import PANEL
 
+MIN_ROUGH_COLUMNS = 96  # from here, settling in float32 first is the quicker
 CACHE_SHARE = 0.75  # of the budget; bounds get the rest
 
 
@@ -40,7 +41,9 @@ class Coder:
         codes = self.new_codes(count)
         codes.words[k:], codes.stats[k:], codes.stats[k:, kernels.BASE] = 0, 0, np.inf
         words = aligned((count // PANEL, -(-self.source.d // self._per_word), PANEL), self._dtype)
-        return Panels(codes, words, aligned((count // PANEL, STATS, PANEL), np.float32), aligned((count,), self._dtype))
+        stats, bias = aligned((count // PANEL, STATS, PANEL), np.float32), aligned((count,), self._dtype)
+        points = aligned((count * (self.int8 and self.source.d >= MIN_ROUGH_COLUMNS), self._padded), np.float32)
+        return Panels(codes, words, stats, bias, points)
 
     def fill_panels(self, panels: Panels, centers: Doubles, names: Ints) -> None:
         args = (as_rows(centers), names, self.source.center_frame, panels)

@@ -11,6 +11,7 @@ from fastkmeans.kernels import wide as kernels
 from fastkmeans.kernels.groups import WORD, Bounds, Centers, add_travel, is_due
 from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
+from fastkmeans.kernels.settling import Batch
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
@@ -40,7 +41,7 @@ def order_by_neighbourhood(points: Doubles, span: int) -> Ints:
 
 def _new_scratch(coder: Coder, size: int, span: int, positions: int, groups: int) -> kernels.Scratch:
     words = -(-groups // WORD)
-    batch = kernels.Batch(
+    batch = Batch(
         numbers=np.empty(size, np.int64),
         homes=np.empty(size, np.int64),
         limits=np.empty((size, 1), np.float32),

@@ -53,6 +53,7 @@ class Panels(NamedTuple):
     words: Array  # (count / PANEL, depth, PANEL), without the padding of d
     stats: Floats  # (count / PANEL, STATS, PANEL)
     bias: Array  # (count,): cancels ROW_ZERO
+    points: Floats  # (count, padded d): the centres in float32, where int8 leaves long close calls; else empty
 
 
 @inlined
@@ -61,16 +62,24 @@ def slack(d: int) -> float:
 
 
 @inlined
-def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, slot: int, buffer: Floats) -> None:
-    """Write row i to `slot` of `codes`. `buffer` holds one padded row."""
-    d, depth = rows.values.shape[1], codes.words.shape[1]
-    peak = squares = errors = splat(np.float32(0), PANEL)
+def to_frame(rows: Rows, i: int, frame: Frame, buffer: Floats) -> tuple[Vec, Vec]:
+    """Write row i to `buffer`, which holds one padded row. Returns each lane's peak and sum of squares."""
+    d = rows.values.shape[1]
+    peak = squares = splat(np.float32(0), PANEL)
     for j in range(0, d, PANEL):
         raw = read(rows, i, j, lane_numbers(PANEL) < d - j, frame.origin)
         value = convert((raw - load(frame.origin, j, PANEL)) * frame.scale, np.float32)
         peak, squares = maximum(absolute(value), peak), fma(value, value, squares)
         store(buffer, j, value)
-    norm, step = total(squares), np.float32(1)
+    return peak, squares
+
+
+@inlined
+def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, slot: int, buffer: Floats) -> None:
+    """Write row i to `slot` of `codes`, and leave it in `buffer`."""
+    d, depth = rows.values.shape[1], codes.words.shape[1]
+    peak, squares = to_frame(rows, i, frame, buffer)
+    norm, step, errors = total(squares), np.float32(1), splat(np.float32(0), PANEL)
     if not norm < WILD:
         for j in range(0, d, PANEL):
             store(buffer, j, splat(np.float32(0), PANEL))
@@ -114,6 +123,8 @@ def fill_panels(share: Longs, centers: Rows, names: Ints, frame: Frame, panels: 
             c = panel * PANEL + column
             if c < centers.values.shape[0]:
                 encode(centers, get(names, c), frame, 0, panels.codes, c, buffer)
+                for j in range(0, buffer.size if panels.points.size else 0, PANEL):
+                    store(panels.points, c * buffer.size + j, load(buffer, j, PANEL))
             for j in range(depth):
                 put(panels.words, (panel * depth + j) * PANEL + column, get(panels.codes.words, c * stride + j))
             for stat in range(STATS):

@@ -10,10 +10,7 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.codes import LENGTH, RESIDUAL, ROW_ZERO, STATS, TINY, Codes, ceilings, encode, tile_floors
-from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.groups import (
-    DOWN,
-    FAR,
     UP,
     WORD,
     Bounds,
@@ -39,6 +36,7 @@ from fastkmeans.kernels.memory import (
     store_where,
 )
 from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows
+from fastkmeans.kernels.settling import Batch, settle
 from fastkmeans.kernels.simd import (
     bits,
     count_bits,
@@ -60,20 +58,6 @@ LOOKAHEAD = 2 * TILE_ROWS  # rows whose codes are on their way from memory
 INFINITY = np.float32(np.inf)
 
 
-class Batch(NamedTuple):
-    """The rows in hand, by slot, in order of their own groups."""
-
-    numbers: Longs  # the row in each slot
-    homes: Longs  # where its codes are
-    limits: Floats  # (slots, 1): a strict ceiling on its squared distance to the nearest centre
-    lows: Floats  # its lowest floor so far
-    leaders: Ints  # the position of that floor
-    doubts: Ints  # 1 if another floor is below the limit too
-    marks: Ints  # (words, slots): bit sets of the other groups that it must meet
-    kept: Ints  # (words, slots): bit sets of the groups whose floors it has kept
-    floors: Floats  # (slots, positions or more)
-
-
 class Scratch(NamedTuple):
     batch: Batch
     codes: Codes  # of the batch, when X has no cached codes
@@ -83,7 +67,7 @@ class Scratch(NamedTuple):
     slots: Ints  # (slots + PANEL,): the rows that meet one group
     sources: Longs  # (slots + PANEL,): their homes
     tiles: Floats  # (span * TILE_ROWS,): the floors of one tile of rows
-    settled: Longs  # (1,): a count of float64 distances to rivals
+    settled: Longs  # (1,): about how many distances its close calls have needed
 
 
 @inlined
@@ -128,9 +112,7 @@ def _list_rows(group: int, own: bool, count: int, scratch: Scratch) -> int:
 
 
 @inlined
-def _contend(
-    rows: Rows, slot: int, p: int, group: int, floor: float, codes: Codes, centers: Centers, scratch: Scratch
-) -> None:
+def _contend(slot: int, p: int, group: int, floor: float, codes: Codes, centers: Centers, scratch: Scratch) -> None:
     """Keep the floors in row p of the tile, whose lowest is below the limit, and let that one challenge the leader."""
     batch, start, position = scratch.batch, group * centers.span, 0
     width = group_end(group, centers) - start
@@ -152,14 +134,10 @@ def _contend(
     put(batch.doubts, slot, contenders > 1)
     at = group // WORD * batch.numbers.size + slot
     put(batch.kept, at, get(batch.kept, at) | 1 << (group % WORD))
-    if contenders > 1 and not scratch.codes.stats.size:  # it arrives while other tiles are computed
-        prefetch_row(rows.values, get(batch.numbers, slot) - rows.first)
 
 
 @inlined
-def _meet(
-    rows: Rows, group: int, own: bool, size: int, codes: Codes, centers: Centers, bounds: Bounds, scratch: Scratch
-) -> None:
+def _meet(group: int, own: bool, size: int, codes: Codes, centers: Centers, bounds: Bounds, scratch: Scratch) -> None:
     """Run the listed rows through the register tile, and renew their bounds on the group."""
     batch, start = scratch.batch, group * centers.span
     for first in range(0, size, TILE_ROWS):
@@ -183,7 +161,7 @@ def _meet(
         while wanted:  # keeping all floors would push the panels out of the cache
             p = lowest_bit(wanted)
             wanted &= wanted - 1
-            _contend(rows, get(scratch.slots, first + p), p, group, get(scratch.buffer, p), codes, centers, scratch)
+            _contend(get(scratch.slots, first + p), p, group, get(scratch.buffer, p), codes, centers, scratch)
 
 
 @inlined
@@ -198,41 +176,6 @@ def _renew(slot: int, group: int, centers: Centers, bounds: Bounds, batch: Batch
         store_where(bounds.lower, at, lower, lane_numbers(PANEL) < centers.n_bounds)
     else:
         store(bounds.lower, at + group, lower_bounds(splat(least(rest), 1), get(bounds.group_travel, group)))
-
-
-@inlined
-def _settle(rows: Rows, scale: float, slot: int, centers: Centers, batch: Batch, settled: Longs) -> float:
-    """Compare the leader with its contenders in float64, and raise their floors to what was found.
-
-    Returns the squared distance to the nearest centre.
-    """
-    i, row, leader = get(batch.numbers, slot), slot * batch.floors.shape[1], get(batch.leaders, slot)
-    winner, nearest = leader, squared_distance(rows, i, centers.exact, get(centers.names, leader))
-    limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, get(batch.limits, slot))
-    led = nearest
-    for first in range(0, centers.n_groups, WORD):
-        kept = get(batch.kept, first // WORD * batch.numbers.size + slot)
-        while kept:
-            group = first + lowest_bit(kept)
-            kept &= kept - 1
-            for start in range(group * centers.span, group_end(group, centers), PANEL):
-                contenders = bits(
-                    (load(batch.floors, row + start, PANEL) < limit) & (lane_numbers(PANEL) != leader - start)
-                )
-                while contenders:
-                    rival = start + lowest_bit(contenders)
-                    contenders &= contenders - 1
-                    name = get(centers.names, rival)
-                    distance = squared_distance(rows, i, centers.exact, name)
-                    put(batch.floors, row + rival, np.float32(minimum(distance * scale * scale, FAR) - TINY) * DOWN)
-                    put(settled, 0, get(settled, 0) + 1)
-                    if distance < nearest or (distance == nearest and name < get(centers.names, winner)):
-                        winner, nearest = rival, distance
-                        limit = minimum(np.float32(nearest * scale * scale + TINY) * UP, limit)
-    put(batch.floors, row + leader, np.float32(minimum(led * scale * scale, FAR) - TINY) * DOWN)
-    put(batch.leaders, slot, winner)
-    put(batch.limits, slot, limit)
-    return nearest
 
 
 @inlined
@@ -279,7 +222,7 @@ def assign(
                     _mark_groups(slot, centers, bounds, batch)
                 for group in range(centers.n_groups):
                     size = _list_rows(group, turn == 0, count, scratch)
-                    _meet(rows, group, turn == 0 and cached, size, codes, centers, bounds, scratch)
+                    _meet(group, turn == 0 and cached, size, codes, centers, bounds, scratch)
             n_close = 0
             for first in range(0, count, LANES):
                 names = lane_numbers(LANES) + first
@@ -287,9 +230,12 @@ def assign(
                     scratch.slots, n_close, names, (load(batch.doubts, first, LANES) != 0) & (names < count)
                 )
             for p in range(n_close):
-                invalid += (
-                    not _settle(rows, frame.scale, get(scratch.slots, p), centers, batch, scratch.settled) < np.inf
-                )
+                if cached:
+                    prefetch_row(
+                        rows.values, get(batch.numbers, get(scratch.slots, minimum(p + 3, n_close - 1))) - rows.first
+                    )
+                invalid += not settle(rows, frame, get(scratch.slots, p), codes, centers, batch, scratch.buffer)
+            put(scratch.settled, 0, get(scratch.settled, 0) + 2 * n_close)
             for slot in range(count):
                 _publish(slot, centers, bounds, labels, batch)
     return invalid
