@@ -35,12 +35,17 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def _general(kind: Any) -> Any:
+    kind = numba.types.unliteral(kind)
+    return numba.types.int64 if kind == numba.types.int32 else kind
+
+
 def inlined(function: Function) -> Function:
     """Compile a function that only kernels call."""
     dispatcher = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    # Numba would compile it again for each constant argument, and for each counter that starts at one.
+    # Numba would compile it again for each constant argument, each counter that starts at one, and each int32.
     resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(numba.types.unliteral, args)), kws)
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_general, args)), kws)
     return cast(Function, dispatcher)
 
 

@@ -46,6 +46,11 @@ class _Library(codegen.JITCodeLibrary):
         """The passes over the finished kernel do all that these would."""
         module.data_layout = self._codegen._data_layout
 
+    def _optimize_final_module(self) -> None:
+        """One round of passes. Numba makes two, to prune reference counts that kernels do not have."""
+        manager, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False, slp_vectorize=False)
+        manager.run(self._final_module, builder)
+
 
 class _InlineOnly(_Library):
     """A function that is optimised as part of its callers, and gets no machine code of its own."""
