@@ -20,7 +20,8 @@ import pytest
 from scipy import sparse
 
 import fastkmeans
-from fastkmeans import KMeans
+from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, parallel
+from fastkmeans.crew import Crew
 
 X = naive.blobs(30_000, 8, dtype=np.float32)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs fork or POSIX signals.")
@@ -69,6 +70,30 @@ if os.fork() == 0:
 print(os.wait()[1])
 """
     assert python(PRELUDE + script) == "0"
+
+
+def test_a_helper_threads_error_reaches_the_caller_and_the_crew_carries_on():
+    crew, both = Crew(1), threading.Barrier(2, timeout=20)
+
+    def invert(value):
+        both.wait()
+        return 12 // value
+
+    with pytest.raises(ZeroDivisionError):
+        crew.share(invert, [(1,), (0,)])
+    assert crew.share(invert, [(3,), (4,)]) == 7
+
+
+def test_helper_threads_sleep_once_a_fit_is_over():
+    script = """
+import time
+fit()
+time.sleep(0.3)
+before = time.process_time()
+time.sleep(0.5)
+print(time.process_time() - before < 0.1)
+"""
+    assert python(PRELUDE + script) == "True"
 
 
 def test_a_thread_that_outlives_the_main_one():
@@ -200,6 +225,20 @@ def test_a_thousand_fits_leak_neither_memory_nor_threads(always_threaded):
         gc.enable()
     assert held < 500_000
     assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_caches_are_freed_without_the_collector(screen, always_threaded, kind, form):
+    rows = form(X[:3000])
+    kind(20, random_state=0, max_iter=3).fit(rows)  # compiles
+    gc.collect()
+    gc.disable()
+    try:
+        kind(20, random_state=0, max_iter=3).fit(rows).predict(rows)
+        assert not [held for held in gc.get_objects() if type(held) is parallel.Task]
+    finally:
+        gc.enable()
 
 
 def test_requests_that_cannot_fit_in_memory_fail_at_once():

@@ -116,6 +116,17 @@ def test_rows_amid_centres_that_are_all_but_equally_far(screen, d):
     naive.assert_exact(Dense(X, None, Access(reused=False)).predict(centers), X, centers)
 
 
+@pytest.mark.parametrize("d", [5, 40])
+def test_a_cached_grid_is_renewed_when_a_centre_leaves_it(screen, d):
+    X, labels = naive.blobs(2000, d), np.zeros(2000, np.int32)
+    follower, centers = Follower(source.Source(X, 1, reused=True), labels, reused=True), X[:30].copy()
+    for scale in (1, 1, 50, 1, 1, 0.02, 1, 1):
+        centers = centers + np.random.default_rng(0).normal(0, 0.05, centers.shape)
+        centers[0] *= scale
+        list(follower.follow(centers, np.ones(30), lambda rows: True))
+        naive.assert_exact(labels, X, centers)
+
+
 @given(problems(), st.integers(-17, -2))
 def test_rows_on_and_beside_a_boundary(screen, problem, exponent):
     X, k, rng = problem

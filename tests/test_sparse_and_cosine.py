@@ -75,6 +75,27 @@ def test_bad_sparse_input():
         KMeans().fit(X)
 
 
+@pytest.mark.parametrize(
+    ("part", "at", "value"),
+    [("indices", 0, -1), ("indices", -1, 40), ("indices", 77, 2**30), ("indptr", 9, 0), ("indptr", 9, 2**30)],
+)
+def test_a_corrupt_matrix_never_reaches_a_kernel(part, at, value):
+    X = sparse.csr_array(thinned())
+    model = KMeans(3, max_iter=1).fit(X)
+    getattr(X, part)[at] = value
+    with pytest.raises(ValueError, match="ind"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_few_sparse_rows_of_many_columns(dtype):
+    X = sparse.random_array((300, 5000), density=0.002, rng=0, format="csr", dtype=dtype)
+    model = KMeans.from_centers(np.random.default_rng(0).normal(0, 0.01, (11, 5000)).astype(dtype))
+    for rows in (X[:1], X, sparse.csr_array((2, 5000))):
+        naive.assert_exact(model.predict(rows), rows.toarray(), model.cluster_centers_)
+        np.testing.assert_allclose(model.transform(rows), model.transform(rows.toarray()), rtol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_cosine_is_lloyd_on_the_sphere(screen, dtype):
     X = naive.blobs(2000, 7, dtype=dtype) * 10 ** np.random.default_rng(0).uniform(-15, 15, (2000, 1)).astype(dtype)

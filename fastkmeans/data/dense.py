@@ -78,23 +78,28 @@ class Dense(Data):
         self._access, self._weights = access, UNWEIGHTED if weights is None else weights
 
     def subset(self, indices: Longs, *, weighted: bool = True) -> "Dense":
-        return self._holding(self._source.gather(indices), indices, self.weights if weighted else None)
+        return self._holding(self._source.gather(indices), indices, self.weights if weighted else None, self._access)
 
     def subsets(self) -> Callable[[Longs], Data]:
-        """They take turns in one buffer, since fresh memory costs more than the copy."""
-        if not self._source.in_place or self.streamed:
+        """They take turns in one buffer, since fresh memory costs more than the copy. It is paid from the budget."""
+        source, buffers = self._source, [np.empty((0, 0))]
+        if not source.in_place or self.streamed:
             return self.subset
-        buffer = np.empty(self.shape, self._source.dtype)
 
         def subset(indices: Longs) -> Data:
-            self._source.gather_into(indices, rows := buffer[: len(indices)])
-            return self._holding(rows, indices, self.weights)
+            if len(indices) > len(buffers[0]):
+                source.codes = None
+                buffers.clear()
+                buffers.append(np.empty((len(indices), source.d), source.dtype))
+            source.gather_into(indices, rows := buffers[0][: len(indices)])
+            access = self._access._replace(memory=max(source.budget - buffers[0].nbytes, 0))
+            return self._holding(rows, indices, self.weights, access)
 
         return subset
 
-    def _holding(self, rows: Array, indices: Longs, weights: Doubles | None) -> "Dense":
+    def _holding(self, rows: Array, indices: Longs, weights: Doubles | None, access: Access) -> "Dense":
         weights, factors = (None if whole is None else whole[indices] for whole in (weights, self._source.factors))
-        return Dense(rows, weights, self._access._replace(reused=True), factors)
+        return Dense(rows, weights, access._replace(reused=True), factors)
 
     def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
         """Batches pass through one buffer and one screen, since setting those up costs more than a batch."""

@@ -1,12 +1,14 @@
 """Memory for codes and panels."""
 
+from functools import partial
+
 import numpy as np
 
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import codes as kernels
 from fastkmeans.kernels.codes import STATS, Codes, Panels
-from fastkmeans.kernels.rows import Doubles, Floats, Ints
+from fastkmeans.kernels.rows import Doubles, Ints
 from fastkmeans.kernels.target import PANEL
 
 MIN_ROUGH_COLUMNS = 96  # from here, settling in float32 first is the quicker
@@ -20,6 +22,7 @@ class Coder:
         self.source, self.int8 = source, int8
         self._dtype, self._per_word = np.dtype(np.int32 if int8 else np.float32), 4 if int8 else 1
         self._padded = round_up(source.d, PANEL)
+        self.new_buffer = partial(aligned, (self._padded,), np.float32)  # as a method, it would make a cycle
         self._fill_panels = source.task(kernels.fill_panels, self.new_buffer)
         keep = int8 and cached and source.n * self._padded <= CACHE_SHARE * source.budget
         if keep and source.codes is None:
@@ -32,9 +35,6 @@ class Coder:
         return Codes(
             aligned((count, self._padded // self._per_word), self._dtype), np.empty((count, STATS), np.float32)
         )
-
-    def new_buffer(self) -> Floats:
-        return aligned((self._padded,), np.float32)
 
     def new_panels(self, k: int) -> Panels:
         count = round_up(k, PANEL)

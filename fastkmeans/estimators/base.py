@@ -19,6 +19,7 @@ from fastkmeans.engine.assigner import label_few
 from fastkmeans.estimators.inputs import (
     check_centers,
     check_rows,
+    is_lazy,
     is_plain,
     like_rows,
     open_data,
@@ -158,6 +159,12 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Lazy labels are left out: they are a recipe that holds X and the engine."""
+        return {
+            name: value for name, value in super().__getstate__().items() if not (name == "labels_" and is_lazy(value))
+        }
 
     @property
     def _n_features_out(self) -> int:

@@ -26,6 +26,10 @@ def _library(X: Any) -> str:
     return type(X).__module__.partition(".")[0]
 
 
+def is_lazy(X: Any) -> bool:
+    return _library(X) == "dask"
+
+
 def to_host(values: Any) -> Any:
     """A tensor as a NumPy array; anything else as it is."""
     if _library(values) != "torch":
@@ -36,7 +40,7 @@ def to_host(values: Any) -> Any:
 def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any:
     """Check what can be known of rows that must stay where they are: on a disk, a cluster or a GPU."""
     rows = X
-    if _library(X) == "dask":
+    if is_lazy(X):
         from fastkmeans.data.cluster import as_row_chunks
 
         rows = as_row_chunks(X)
@@ -144,7 +148,7 @@ def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
         return open_cuda(X, check_weights(to_host(sample_weight), X.shape[0]), access)
     if _library(X) == "torch":
         raise ValueError("X is on a GPU but device='cpu': pass device='cuda', or move X with X.cpu().")
-    if _library(X) == "dask":
+    if is_lazy(X):
         from fastkmeans.data.cluster import Cluster
 
         return Cluster(X, sample_weight, access)
