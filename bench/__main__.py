@@ -9,9 +9,9 @@ import pytest
 from joblib import cpu_count
 
 from bench import suite, worker
-from bench.cases import CASES, Case, file_case, sweep
+from bench.cases import CASES, Case, file_case, ladders, sweep
 from bench.peers import CONTESTANTS, OURS, SKLEARN
-from bench.report import summary
+from bench.report import ladder_table, summary
 from bench.results import Results
 from bench.tracks import TRACKS
 
@@ -35,7 +35,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--k", type=positive, help="the number of clusters for --data")
     add("--standardise", action="store_true", help="scale the columns of --data to mean 0 and variance 1")
     add("--sweep", type=positive, metavar="N", help="N synthetic cases of random shape")
-    add("--seed", type=int, default=0, help="picks the cases of --sweep")
+    add("--ladders", type=positive, metavar="N", help="N synthetic shapes, each at three sizes ten times apart")
+    add("--seed", type=int, default=0, help="picks the cases of --sweep and --ladders")
     add("--threads", type=positive, default=cpu_count(), help="for every contestant (default: %(default)s)")
     add("--avx2", action="store_true", help="hold fastkmeans and scikit-learn to AVX2, and leave out the others")
     add("--json", type=Path, metavar="FILE", help="save the results")
@@ -49,6 +50,8 @@ def chosen_cases(args: argparse.Namespace) -> list[Case]:
         cases.append(file_case(args.data, args.k, args.standardise))
     if args.sweep:
         cases += sweep(args.sweep, args.seed)
+    if args.ladders:
+        cases += ladders(args.ladders, args.seed)
     return cases or [case for case in CASES.values() if case.quick or not args.quick]
 
 
@@ -81,6 +84,8 @@ def main() -> int:
     options = [*isolated, *quiet, *(pytest_options or ["--benchmark-quiet"])]
     status = pytest.main([suite.__file__, *options], plugins=[plan])
     print(summary(results))
+    if args.ladders:
+        print(ladder_table(results))
     if args.json:
         results.save(args.json)
     return status

@@ -112,3 +112,17 @@ def sweep(count: int, seed: int) -> list[Case]:
         load = partial(synthetic, kind, n, d, dtype, int(rng.integers(2**32)))
         cases.append(Case(f"{kind}-{seed}.{index}", load, k))
     return cases
+
+
+LADDER_ROWS = (2_000, 20_000, 200_000)
+LADDER_WIDTHS = ((2, 3, 5, 8, 12), (17, 32, 50, 64), (100, 128, 200, 384))
+
+
+def ladders(count: int, seed: int) -> list[Case]:
+    """Draw shapes that are narrow, middling and wide by turns, each with ten and a hundred times the rows."""
+    rng, cases = np.random.default_rng(seed), []
+    for _, widths, dtype in zip(range(count), cycle(LADDER_WIDTHS), cycle(DTYPES[:2])):
+        kind, d, k = str(rng.choice(list(GENERATORS))), int(rng.choice(widths)), int(rng.choice(CLUSTERS[:9]))
+        rows_seed = int(rng.integers(2**32))
+        cases += [Case(f"{kind}-{d}-{k}@{n}", partial(synthetic, kind, n, d, dtype, rows_seed), k) for n in LADDER_ROWS]
+    return cases

@@ -8,7 +8,8 @@ from sklearn.cluster import kmeans_plusplus
 from bench.peers import CONTESTANTS, N_ITER, OURS, Contestant
 from bench.problem import Call, Outcome, Problem
 
-SILHOUETTE_ROWS = 20_000
+SILHOUETTE_ROWS = SPECTRAL_ROWS = 20_000  # The peers take quadratic time.
+BATCH_ROWS = 1024
 NEAREST = 10
 DASK_CHUNKS_PER_WORKER = 1
 
@@ -53,11 +54,11 @@ def cosine(who: Contestant, problem: Problem) -> Call:
 
 
 def nearest(who: Contestant, problem: Problem) -> Call:
-    X, centers = problem.X, problem.start
+    X, centers, count = problem.X, problem.start, min(NEAREST, problem.k)
     search = {
-        OURS: lambda: who.library.KMeans.from_centers(centers).nearest(X, NEAREST),
-        "faiss": lambda: who.library.knn(X.astype(np.float32, copy=False), centers.astype(np.float32), NEAREST),
-    }.get(who.module, lambda: import_module("sklearn.neighbors").NearestNeighbors().fit(centers).kneighbors(X, NEAREST))
+        OURS: lambda: who.library.KMeans.from_centers(centers).nearest(X, count),
+        "faiss": lambda: who.library.knn(X.astype(np.float32, copy=False), centers.astype(np.float32), count),
+    }.get(who.module, lambda: import_module("sklearn.neighbors").NearestNeighbors().fit(centers).kneighbors(X, count))
     return lambda: Outcome(X, centers, search()[1][:, 0])
 
 
@@ -77,6 +78,19 @@ def variant(name: str, who: Contestant, problem: Problem) -> Call:
     def call() -> Outcome:
         model = getattr(who.library, name)(problem.k, random_state=0).fit(who.feed(problem.X))
         return Outcome(problem.X, model.cluster_centers_, model.labels_, getattr(model, "n_steps_", None))
+
+    return call
+
+
+def partial_fit(who: Contestant, problem: Problem) -> Call:
+    """One pass over the rows, in their order."""
+    X, size = problem.X, max(BATCH_ROWS, problem.k)
+
+    def call() -> Outcome:
+        model = who.library.MiniBatchKMeans(problem.k, random_state=0)
+        for start in range(0, len(X), size):
+            model.partial_fit(who.feed(X[start : start + size]))
+        return Outcome(X, model.cluster_centers_)
 
     return call
 
@@ -103,20 +117,22 @@ def choose_k(who: Contestant, problem: Problem) -> Call:
 
 
 def one_dimension(who: Contestant, problem: Problem) -> Call:
-    X, k = problem.X, problem.k
+    X, k = problem.X[:, :1].astype(np.float64), problem.k
     if who.module == OURS:
         return lambda: Outcome(X, who.library.KMeans1D(k).fit(X).cluster_centers_.reshape(-1, 1))
     return lambda: Outcome(X, np.array([[part.mean()] for part in who.library.ckmeans(X.ravel(), k)]))
 
 
 def spectral(who: Contestant, problem: Problem) -> Call:
-    X, k = problem.X, problem.k
+    X, k = problem.sample(SPECTRAL_ROWS), problem.k
     ours = who.module == OURS
     model = who.library.SpectralKMeans(k) if ours else who.library.SpectralClustering(k, affinity="nearest_neighbors")
 
     def call() -> Outcome:
         labels = model.set_params(random_state=0).fit_predict(X)
-        return Outcome(X, np.array([X[labels == c].mean(axis=0) for c in range(k)]), labels)
+        return Outcome(
+            X, np.array([X[labels == c].mean(axis=0) if (labels == c).any() else X[0] for c in range(k)]), labels
+        )
 
     return call
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.metrics import pairwise_distances_argmin
 
 BLOCK_VALUES = 2**20  # Scoring widens this many values to float64 at a time.
@@ -25,6 +26,16 @@ class Problem(NamedTuple):
     def sample(self, n: int) -> np.ndarray:
         """At most n evenly spaced rows."""
         return self.X[:: max(1, self.X.shape[0] // n)][:n].copy()
+
+    def sparse(self) -> "Problem":
+        """Dense rows become a tenth full: each value goes to one of ten columns, by its decile."""
+        if not isinstance(self.X, np.ndarray):
+            return self
+        (n, d), edges = self.X.shape, np.quantile(self.sample(1000), np.arange(1, 10) / 10)
+        columns = (np.searchsorted(edges, self.X) + 10 * np.arange(d)).astype(np.int32)
+        values = self.X.astype(self.start.dtype).ravel()
+        X = csr_array((values, columns.ravel(), np.arange(n + 1, dtype=np.int32) * d), shape=(n, 10 * d))
+        return self._replace(X=X, start=choose_start(X, self.k))
 
 
 class Outcome(NamedTuple):

@@ -2,6 +2,8 @@
 
 from statistics import geometric_mean
 
+from bench.cases import LADDER_ROWS
+from bench.peers import OURS
 from bench.results import Race, Result, Results, fastest_peer
 
 COLUMNS = "  {:<20}{:>11}{:>7}{:>9}{:>16}{:>10}"
@@ -33,4 +35,25 @@ def summary(results: Results) -> str:
                 f"{track:<12} against {rival}: geometric mean {geometric_mean(ratios.values()):6.2f}x,"
                 f" minimum {ratios[worst]:6.2f}x ({worst})"
             )
+    return "\n".join(lines)
+
+
+def ladder_table(results: Results) -> str:
+    """For each track and size, our mean and least speedup on the fastest peer; then the largest peaks of memory."""
+    lines = ["", "| Track | " + " | ".join(f"{n:,} rows" for n in LADDER_ROWS) + " | Peak MB | The peer's |"]
+    lines.append("|---" * (len(LADDER_ROWS) + 3) + "|")
+    for track, races in results.tracks.items():
+        timed = {
+            case: (race[OURS], race[peer[0]])
+            for case, race in races.items()
+            if OURS in race and race[OURS].seconds and (peer := fastest_peer(race))
+        }
+        cells = []
+        for n in LADDER_ROWS:
+            ratios = [peer.seconds / ours.seconds for case, (ours, peer) in timed.items() if case.endswith(f"@{n}")]
+            cells.append(f"{geometric_mean(ratios):.1f} ({min(ratios):.1f})" if ratios else "")
+        peaks = [
+            f"{max(result.memory or 0 for result in side) / 1e6:.0f}" for side in zip(*timed.values(), strict=True)
+        ]
+        lines.append(f"| `{track}` | {' | '.join(cells + peaks)} |")
     return "\n".join(lines)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from fastkmeans import parallel
-from fastkmeans.engine import coding, planner, seeder
+from fastkmeans.engine import coding, planner, seeder, wide
 from fastkmeans.kernels.target import HAS_INT8_DOT
 
 common = {
@@ -28,6 +28,7 @@ def screen(request, monkeypatch):
     monkeypatch.setattr(seeder, "MIN_SCREENED_COST", float("inf") if request.param == "direct" else 0)
     monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if request.param == "wide int8" else float("inf"))
     monkeypatch.setattr(coding, "MIN_ROUGH_COLUMNS", 3)
+    monkeypatch.setattr(wide, "MIN_GROUPED_ROWS", 0)
     return request.param
 
 

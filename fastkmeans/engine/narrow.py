@@ -15,6 +15,7 @@ from fastkmeans.kernels.tiles import FRESH, RUN, STEP, TILE, Grid
 from fastkmeans.parallel import ROUND_COST, THREAD_COST, count_threads
 
 GRAIN = 4096
+TILE_BYTES = 2**14  # a larger tile no longer stays in the L1 cache beside the centres
 MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tenth of the cost of skipping a row each
 ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some rows are due
 
@@ -22,7 +23,8 @@ ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some ro
 def tile_cost(d: int, k: float, *, int16: bool = False, cached: bool = False) -> float:
     """The cost of packing one row and comparing it with k centres."""
     packing = 2 * d if cached else 4 * round_up(d, RUN) + 2 * d if int16 else 8 * d
-    return 6 + (packing + round_up(int(k), STEP) * (2.6 + d * (0.33 if int16 else 0.72))) / LANES
+    spilling = 1.35 if d * TILE * (2 if int16 else 4) > TILE_BYTES else 1
+    return 6 + spilling * (packing + round_up(int(k), STEP) * (2.6 + d * (0.33 if int16 else 0.72))) / LANES
 
 
 def caches_words(source: Source) -> bool:

@@ -18,6 +18,7 @@ Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16",
 
 SETUP_COST = 300_000  # of a screen, which takes about 80 us to set up
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
+SAMPLING_COST_PER_VALUE = 2000  # of the centres, which that look lays out and measures
 SWITCH_GAIN = 1.5
 FAR_CENTER = 8  # times the size of a typical row
 MIN_INTEGER_WORK = 40  # k * d
@@ -97,7 +98,7 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     if int8_usable(d):
         coded = (40 + d / 6 + read) / passes + read / source.dtype.itemsize * (passes > 1)
         settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read * (passes > 1))
-        by_center = 0.35 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
+        by_center = 0.5 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
         costs["wide int8"] = by_center * (wide.tile_cost(d, met, int8=True) + coded + settling)
     if d > MAX_INTEGER_COLUMNS:
         return {kind: cost for kind, cost in costs.items() if "int" not in kind}
@@ -119,7 +120,7 @@ def plan(
     The `current` kind is kept unless another is far cheaper, since a change loses the bounds.
     """
     n, (k, d) = source.n, centers.shape
-    direct, uses = Plan("direct", k * source.exact_cost + source.read_cost), 10 if labelled or prepared else 1
+    direct, uses = Plan("direct", k * source.exact_cost + source.read_cost), 5 if labelled or prepared else 1
     setup = (SETUP_COST + 4 * k * d) / (n * uses)
     if (
         k == 1
@@ -129,13 +130,13 @@ def plan(
     ):
         return direct
     work = n * (10 if prepared else passes) * narrow.tile_cost(d, k)
-    if k * d > MIN_INTEGER_WORK and work > SAMPLING_COST * (1 if k >= MIN_ANCHORED else 10):
+    if k * d <= MIN_INTEGER_WORK or work <= SETUP_COST:
+        outlook = Outlook(nearby=k, int16=np.inf, int8=np.inf)
+    elif work <= SAMPLING_COST * (1 if k >= MIN_ANCHORED else 10) + SAMPLING_COST_PER_VALUE * k * d:
+        outlook = Outlook(nearby=k, int16=np.inf if _has_far_centers(source, centers) else 0.2, int8=1.0)
+    else:
         with np.errstate(all="ignore"):
             outlook = _observe(source, centers, labelled=labelled)
-    elif k * d > MIN_INTEGER_WORK and work > SETUP_COST and not _has_far_centers(source, centers):
-        outlook = Outlook(nearby=k, int16=0.2, int8=1.0)
-    else:
-        outlook = Outlook(nearby=k, int16=np.inf, int8=np.inf)
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind

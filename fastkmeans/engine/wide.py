@@ -15,6 +15,7 @@ from fastkmeans.kernels.settling import Batch
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
+MIN_GROUPED_ROWS = 2000  # with fewer, finding neighbouring centres costs more than it saves
 MAX_FLOORS = 2**21  # for each thread
 MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its bookkeeping outweigh it
 
@@ -77,7 +78,7 @@ class WideScreen:
         n_bounds = k if k <= min(PANEL, affordable) else n_groups
         names = np.zeros(count * PANEL, np.int32)
         names[:k] = np.arange(k)
-        if bounded:
+        if bounded and k > span and source.n >= MIN_GROUPED_ROWS:
             frame = source.center_frame
             points = np.clip((centers - frame.origin[: source.d]) * frame.scale, -1e9, 1e9)
             names[:k] = order_by_neighbourhood(points.astype(np.float32), span)
