@@ -6,6 +6,8 @@ import pytest
 from scipy import sparse
 
 from fastkmeans import KMeans, kmeans_plusplus
+from fastkmeans.data.base import Access
+from fastkmeans.data.sparse import Sparse
 
 
 def thinned(n=1500, d=40, dtype=np.float64):
@@ -46,6 +48,24 @@ def test_sparse_rows_under_an_offset_and_on_any_threads(always_threaded):
     np.testing.assert_array_equal(one.cluster_centers_, two.cluster_centers_)
     naive.assert_exact(one.labels_, X, one.cluster_centers_)
     assert one.inertia_ == pytest.approx(naive.inertia(X, one.cluster_centers_), rel=1e-12)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("k", [2, 8, 19])
+def test_sparse_bounds_and_sums_hold_while_centres_creep_and_jump(offset, k):
+    rng, X = np.random.default_rng(k), thinned(3000, 6)
+    X[:, 0] += offset
+    X[0, 1] = 1e12  # it leaves a cluster, and takes the digits of the tallies with it
+    run, centers = Sparse(sparse.csr_array(X), None, Access()).start(), X[1 : k + 1].copy()
+    for step, share in enumerate((0.3, 0.05, 0.01, 0.01, 1e-4, 0.03, 0.01, 0.01, 0.2, 0.01)):
+        totals = run.assign(centers)
+        naive.assert_exact(run.labels[1:], X[1:], centers)
+        for c in np.unique(run.labels):
+            members = X[run.labels == c]
+            np.testing.assert_allclose(totals.means[c], members.mean(axis=0), rtol=1e-11, atol=1e-11)
+            assert totals.errors[c] == pytest.approx(((members - centers[c]) ** 2).sum(), rel=1e-9)
+        centers = centers + share * (X[rng.integers(1, len(X), k)] - centers)
+        centers[step % 2, 1] += 0.1 + np.ptp(centers[:, 1]) * (step in (3, 6))
 
 
 def test_sparse_duplicates_and_empty_clusters():

@@ -10,6 +10,8 @@ from fastkmeans.algorithms.reshape import merge_cheapest
 from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
 from fastkmeans.data.base import Data
 from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.kernels.sums import blend
+from fastkmeans.parallel import Task
 from fastkmeans.totals import Totals
 
 REASSIGN_EVERY = 10  # rows per centre
@@ -28,16 +30,16 @@ class Schedule(NamedTuple):
 class Means:
     """Centres, and the weight that each has absorbed."""
 
-    def __init__(self, centers: Doubles, weights: Doubles) -> None:
-        self.centers, self.weights = centers, weights
+    def __init__(self, centers: Doubles, weights: Doubles, n_jobs: int | None) -> None:
+        self.centers, self.weights, self._blend = centers, weights, Task(blend, n_jobs)
 
     def absorb(self, totals: Totals) -> float:
         """Take in a batch's totals, whose means become the centres. Returns the sum of the centres' squared shifts."""
         self.weights = self.weights + totals.weights
         shares = totals.weights / np.where(self.weights > 0, self.weights, 1)
-        steps = np.subtract(totals.means, self.centers, out=totals.means)
-        steps *= shares[:, None]
-        self.centers = np.add(steps, self.centers, out=steps)
+        k, d = self.centers.shape
+        self._blend.run((self.centers, shares, totals.means), range(0, k, 1 + 4096 // d), d)
+        self.centers = totals.means
         return float(np.add.reduce(shares**2 * totals.shifts))
 
     def starved(self, ratio: float, most: int) -> Longs:

@@ -111,7 +111,9 @@ class MiniBatchKMeans(CenterModel):
                 spawn(make_random(self.random_state)),
             )
             means = Means(
-                self._first_centers(rows, data, self._count_starts(default=3), random), np.zeros(self.n_clusters)
+                self._first_centers(rows, data, self._count_starts(default=3), random),
+                np.zeros(self.n_clusters),
+                self.n_jobs,
             )
             n, size = rows.shape[0], min(int(self.batch_size), rows.shape[0])
             # Batches may miss a bad row, so without a last pass there is a first one.
@@ -156,7 +158,7 @@ class MiniBatchKMeans(CenterModel):
                 self._count_starts(default=1)  # for its warning
                 centers = self._first_centers(rows, batch, 1, self._step_random())
                 self.cluster_centers_, self.cluster_weights_ = like_rows(centers, rows), np.zeros(len(centers))
-            means = Means(centers, self.cluster_weights_)
+            means = Means(centers, np.asarray(self.cluster_weights_, np.float64), self.n_jobs)
             require_in_memory(rows, "MiniBatchKMeans")
             run = batch.start()
             self._step(batch, run.assign(centers), means)

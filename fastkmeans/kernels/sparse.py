@@ -1,4 +1,4 @@
-"""Distances and means for sparse rows, in float64."""
+"""Distances for sparse rows, in float64."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import get, load, load_where, prefetch, put, store, store_where
+from fastkmeans.kernels.memory import get, load, load_where, prefetch, put, store
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs, weight_of
 from fastkmeans.kernels.simd import (
     convert,
@@ -18,6 +18,7 @@ from fastkmeans.kernels.simd import (
     minimum,
     splat,
     split,
+    sqrt,
     total,
     where,
 )
@@ -26,7 +27,7 @@ from fastkmeans.kernels.vector import Vec
 WIDTH = 8  # centres side by side; a table's width is a multiple of it
 RUN = 16  # values of one centre that are handled at once
 CACHED_VALUES = 2**19  # in a table whose common columns stay in the cache, so that prefetching only costs
-SEEN, ANCHOR, LEVER, SQUARES = range(4)  # of a column, over the members that have it; offsets are from the anchor
+ROUNDING = 2.0**-26  # of a distance or a travel, and far more than their sums can lose
 
 
 class Compressed(NamedTuple):
@@ -43,19 +44,14 @@ class Table(NamedTuple):
 
     columns: Doubles  # (columns that the rows' indices count, padded k)
     norms: Doubles  # (2, padded k): each squared norm as a sum of two floats; infinite in the padding
+    blur: float  # covers what the compensated sums can lose on two distances, now and in a later pass
 
 
-class Clusters(NamedTuple):
-    members: Longs  # rows in order of label, and in their own order within one
-    bounds: Longs  # (k + 1,): where each cluster's begin
-    centers: Doubles  # (k, d)
-    means: Doubles  # (k, d)
-    summary: Doubles  # (3, k): weights, scatters and shifts
+class Leads(NamedTuple):
+    """A row keeps its label while expiry[row] > travel[label]. With no `expiry`, every row is due."""
 
-
-class Scratch(NamedTuple):
-    tallies: Doubles  # (d, 4), zero between clusters
-    touched: Longs  # (d + 1,)
+    expiry: Doubles  # (n,): its lead over the runner-up when last measured, plus its cluster's travel then
+    travel: Doubles  # (k,): the most that a member's lead can have shrunk since the start
 
 
 @kernel
@@ -142,20 +138,30 @@ def _fetch_ahead(rows: Compressed, i: int, table: Table) -> None:
 
 
 @kernel
-def assign(share: Longs, rows: Compressed, table: Table, labels: Ints, squares: Doubles) -> int:
-    """Write each row's label and squared distance. Returns how many rows have no finite one."""
+def assign(share: Longs, rows: Compressed, table: Table, leads: Leads, labels: Ints, squares: Doubles) -> int:
+    """Write the label and squared distance of each row that is due. Returns how many have no finite one."""
     invalid = 0
     for lo, hi in claims(share):
         for i in range(lo, hi):
+            if leads.expiry.size and get(leads.expiry, i) > get(leads.travel, get(labels, i)):
+                continue
             _fetch_ahead(rows, i, table)
-            lows, names = splat(np.inf, WIDTH), splat(np.int32(0), WIDTH)
+            lows = seconds = splat(np.inf, WIDTH)
+            names = splat(np.int32(0), WIDTH)
             for c in range(0, table.columns.shape[1], WIDTH):
                 found = _squares(rows, i, table, c)
-                lows, names = minimum(found, lows), where(found < lows, lane_numbers(WIDTH) + c, names)
+                seconds = minimum(maximum(lows, found), seconds)
+                lows, names = minimum(found, lows), where(found < lows, (lane_numbers(WIDTH) + c), names)
             lowest = least(lows)
-            put(labels, i, least(where(lows == lowest, names, 2**31 - 1)))
+            names = where(lows == lowest, names, 2**31 - 1)
+            label = least(names)
+            put(labels, i, label)
             put(squares, i, lowest)
             invalid += lowest == np.inf
+            if leads.expiry.size:
+                second = least(where((names == label), seconds, lows))
+                lead = sqrt(second) * (1 - ROUNDING) - sqrt(lowest) - table.blur
+                put(leads.expiry, i, (lead + get(leads.travel, label)) * (1 - ROUNDING))
     return invalid
 
 
@@ -167,66 +173,4 @@ def fill_squares(share: Longs, rows: Compressed, table: Table, first: int, out: 
             _fetch_ahead(rows, i, table)
             for c in range(0, out.shape[1], WIDTH):
                 store(out, (i - first) * out.shape[1] + c, _squares(rows, i, table, c))
-    return 0
-
-
-@inlined
-def _tally(rows: Compressed, i: int, weight: float, scratch: Scratch, count: int) -> int:
-    """Add row i to the tallies of its columns, anchored at the first value of each. Returns how many are touched."""
-    tallies, factor = scratch.tallies, weight_of(rows.factors, i)
-    for p in range(get(rows.starts, i), get(rows.starts, i + 1)):
-        at, value = 4 * get(rows.indices, p), get(rows.values, p) * factor
-        seen = get(tallies, at + SEEN)
-        put(scratch.touched, count, at)
-        count += seen == 0
-        anchor = where(splat(seen, 1) == 0.0, value, load(tallies, at + ANCHOR, 1))
-        gap = value - lane(anchor, 0)
-        put(tallies, at + SEEN, seen + weight)
-        store(tallies, at + ANCHOR, anchor)
-        put(tallies, at + LEVER, get(tallies, at + LEVER) + weight * gap)
-        put(tallies, at + SQUARES, get(tallies, at + SQUARES) + weight * gap * gap)
-    return count
-
-
-@inlined
-def _write_mean(clusters: Clusters, c: int, size: float, scratch: Scratch, count: int) -> float:
-    """Turn the tallies into the cluster's mean, or its centre if it is empty. Returns the scatter."""
-    d, scatter = clusters.means.shape[1], 0.0
-    for j in range(0, d, RUN):
-        inside = lane_numbers(RUN) < minimum(d - j, RUN)
-        blank = splat(0.0, RUN) if size > 0 else load_where(clusters.centers, c * d + j, inside)
-        store_where(clusters.means, c * d + j, blank, inside)
-    for p in range(count):
-        at = get(scratch.touched, p)
-        tally = load(scratch.tallies, at, 4)
-        store(scratch.tallies, at, splat(0.0, 4))
-        seen, offset = lane(tally, SEEN), lane(tally, LEVER) / lane(tally, SEEN)
-        among = lane(tally, ANCHOR) + offset
-        mean = among * (seen / size)
-        put(clusters.means, c * d + at // 4, mean)
-        scatter += maximum(lane(tally, SQUARES) - seen * offset * offset, 0.0) + (size - seen) * mean * among
-    return scatter
-
-
-@kernel
-def average(share: Longs, rows: Compressed, weights: Doubles, clusters: Clusters, scratch: Scratch) -> int:
-    """Write the claimed clusters' means and summaries. One thread sums each, in row order."""
-    k, d = clusters.means.shape
-    for c, _ in claims(share):
-        size, count, stop = 0.0, 0, get(clusters.bounds, c + 1)
-        for member in range(get(clusters.bounds, c), stop):
-            i, later = get(clusters.members, member), get(clusters.members, minimum(member + 6, stop - 1))
-            prefetch(rows.indices, get(rows.starts, later))
-            prefetch(rows.values, get(rows.starts, later))
-            if weight_of(weights, i) > 0:
-                size += weight_of(weights, i)
-                count = _tally(rows, i, weight_of(weights, i), scratch, count)
-        put(clusters.summary, c, size)
-        put(clusters.summary, k + c, _write_mean(clusters, c, size, scratch, count))
-        shifts = splat(0.0, RUN)
-        for j in range(0, d, RUN):
-            inside = lane_numbers(RUN) < minimum(d - j, RUN)
-            gaps = load_where(clusters.means, c * d + j, inside) - load_where(clusters.centers, c * d + j, inside)
-            shifts = fma(gaps, gaps, shifts)
-        put(clusters.summary, 2 * k + c, total(shifts))
     return 0

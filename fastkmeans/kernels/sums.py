@@ -179,3 +179,17 @@ def forget(flags: Doubles, counted: Ints) -> None:
     for i in range(counted.size):
         if get(flags, get(counted, i)):
             put(counted, i, UNCOUNTED)
+
+
+@kernel
+def blend(share: Longs, centers: Doubles, shares: Doubles, means: Doubles) -> int:
+    """Replace each claimed mean by the point that lies this share of the way to it from its centre."""
+    d = centers.shape[1]
+    for lo, hi in claims(share):
+        for c in range(lo, hi):
+            for j in range(0, d, 8):
+                inside = lane_numbers(8) < minimum(d - j, 8)
+                center = load_where(centers, c * d + j, inside)
+                gap = load_where(means, c * d + j, inside) - center
+                store_where(means, c * d + j, fma(gap, get(shares, c), center), inside)
+    return 0
