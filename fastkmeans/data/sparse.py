@@ -38,6 +38,7 @@ class Sparse(Data):
         self.X, self.shape, self.weights, self.access, self._factors = X, X.shape, weights, access, factors
         starts, indices, values = map(read_only, (X.indptr, X.indices, X.data))
         self.rows = Compressed(starts, indices, values, UNWEIGHTED if factors is None else factors)
+        self.new_averager: Callable[[int], Averager] = functools.partial(Averager, d=X.shape[1], n_jobs=access.n_jobs)
 
     def ruler(self) -> Ruler:
         return Ruler(self.X, self.rows, self.access.n_jobs)
@@ -52,11 +53,20 @@ class Sparse(Data):
         weights = self.weights[indices] if weighted and self.weights is not None else None
         return Sparse(self.X[indices], weights, self.access, None if self._factors is None else self._factors[indices])
 
+    def subsets(self, *, weighted: bool = True) -> Callable[[Longs], Data]:
+        """They share their memory for means, which for many columns costs more to get than to fill."""
+        shared = functools.cache(self.new_averager)
+
+        def subset(indices: Longs) -> Data:
+            part = self.subset(indices, weighted=weighted)
+            part.new_averager = shared
+            return part
+
+        return subset
+
     def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
-        averager = functools.cache(lambda k: Averager(k, self.shape[1], self.access.n_jobs, kept=False))
-        return lambda indices, centers: SparseRun(
-            self.subset(indices, weighted=False), None, averager(len(centers))
-        ).assign(centers)
+        subset = self.subsets(weighted=False)
+        return lambda indices, centers: subset(indices).start().assign(centers)
 
     def seeder(self, n_trials: int) -> "SparseSeeder":
         return SparseSeeder(self)
@@ -94,8 +104,9 @@ class Sparse(Data):
 class SparseRun:
     """Bounds and kept tallies each cost a pass over the centres, so they are for rows with more values than those."""
 
-    def __init__(self, data: Sparse, weights: Doubles | None, averager: Averager | None = None) -> None:
-        self._data, self._weights, self._ruler, self._averager = data, weights, data.ruler(), averager
+    def __init__(self, data: Sparse, weights: Doubles | None) -> None:
+        self._data, self._weights, self._ruler = data, weights, data.ruler()
+        self._averager: Averager | None = None
         self.labels = np.zeros(data.shape[0], np.int32)
         self._travel: Travel | None = None
 
@@ -109,8 +120,13 @@ class SparseRun:
         self._ruler.relabel(centers, self._travel.leads, self.labels)
         moved = (self.labels != before) | first
         n_moved = np.count_nonzero(moved if self._weights is None else self._weights[moved])
-        kept = self._weights is None and data.X.nnz > 3 * centers.size  # and then they take no more memory than X
-        self._averager = self._averager or Averager(len(centers), data.shape[1], data.access.n_jobs, kept=kept)
+        if self._averager is None:
+            kept = self._weights is None and data.X.nnz > 3 * centers.size  # they then take no more memory than X
+            self._averager = (
+                Averager(len(centers), data.shape[1], data.access.n_jobs, kept=True)
+                if kept
+                else data.new_averager(len(centers))
+            )
         self._averager.turn()
         return self._totals(centers, self.labels, int(n_moved))
 

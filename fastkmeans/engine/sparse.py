@@ -98,7 +98,7 @@ class Averager:
     The means are written to two arrays by turns, since fresh ones cost more than filling them.
     """
 
-    def __init__(self, k: int, d: int, n_jobs: int | None, *, kept: bool) -> None:
+    def __init__(self, k: int, d: int, n_jobs: int | None, *, kept: bool = False) -> None:
         self._average = Task(
             sums.average, n_jobs, lambda: sums.Scratch(np.zeros((d * (not kept), 4)), np.empty(d + 1, np.int64))
         )

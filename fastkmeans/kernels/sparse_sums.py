@@ -6,7 +6,7 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import get, load, load_where, prefetch, put, store, store_where
 from fastkmeans.kernels.rows import Doubles, Longs, weight_of
-from fastkmeans.kernels.simd import fma, lane, lane_numbers, maximum, minimum, splat, total, where
+from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, maximum, minimum, splat, total, where
 from fastkmeans.kernels.sparse import RUN, Compressed
 
 SEEN, ANCHOR, LEVER, SQUARES = range(4)  # a column's tally, over the members that have it
@@ -37,9 +37,9 @@ def _tally(
     for p in range(get(rows.starts, i), get(rows.starts, i + 1)):
         j, value = get(rows.indices, p), get(rows.values, p) * factor
         tally = load(tallies, 4 * (base + j), 4)
-        if lane(tally, SEEN) == 0:
-            put(touched, minimum(count, touched.size - 1), j)
-            tally, count = where(lanes == ANCHOR, value, splat(0.0, 4)), count + 1
+        fresh = splat(lane(tally, SEEN), 4) == 0.0  # too common for a branch
+        put(touched, minimum(count, touched.size - 1), j)
+        tally, count = where(fresh, where(lanes == ANCHOR, value, splat(0.0, 4)), tally), count + (bits(fresh) & 1)
         gap = value - lane(tally, ANCHOR)
         squares += gap * gap
         factors = where(lanes == SEEN, 1.0, splat(gap, 4)) * where(lanes == SQUARES, gap, splat(1.0, 4))
