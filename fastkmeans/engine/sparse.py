@@ -86,7 +86,7 @@ class Travel:
 
     def move_to(self, centers: Doubles) -> None:
         (k, d), squares = centers.shape, np.empty(len(centers))
-        args = (as_rows(self._centers), np.require(centers, requirements="CW"), np.arange(k, dtype=np.int32), squares)
+        args = (as_rows(self._centers), np.ascontiguousarray(centers), np.arange(k, dtype=np.int32), squares)
         self._measure.run(args, range(k), d)
         drifts, self._centers = np.sqrt(squares), centers
         self.leads.travel[:] = (self.leads.travel + drifts + drifts.max()) * (1 + ROUNDING)
