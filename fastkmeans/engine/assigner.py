@@ -26,7 +26,7 @@ class Screen(Protocol):
         """How many float64 distances its close calls have needed so far."""
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
-        """Take the centres for the next pass. They are not modified afterwards. `radii` only guide the bounds."""
+        """Take the centres for the next pass. They are not modified afterwards. `radii` guide the bounds, if any."""
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
         """Whether any of these rows may change its label. If none may, they need not be read."""

@@ -14,7 +14,7 @@ from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import FRESH, RUN, STEP, TILE, Grid
 from fastkmeans.parallel import ROUND_COST, THREAD_COST, count_threads
 
-GRAIN = 4096
+GRAIN, MIN_ANCHORED_GRAIN = 16384, 4096
 TILE_BYTES = 2**14  # a larger tile no longer stays in the L1 cache beside the centres
 MAX_PAIRS_PER_ROW = 16  # horizons compare all pairs of centres, at about a tenth of the cost of skipping a row each
 ROWS_PER_ANCHOR = 256  # in one claim, so that tiles stay full when only some rows are due
@@ -27,15 +27,15 @@ def tile_cost(d: int, k: float, *, int16: bool = False, cached: bool = False) ->
     return 6 + spilling * (packing + round_up(int(k), STEP) * (2.6 + d * (0.33 if int16 else 0.72))) / LANES
 
 
-def caches_words(source: Source) -> bool:
-    """Whether a screen that makes many passes keeps the rows in int16."""
-    size = 2 * source.n * round_up(source.d, RUN)
-    return size < source.n * source.d * source.dtype.itemsize and size <= source.spare_bytes
+def caches_words(source: Source, *, int16: bool) -> bool:
+    """Whether a screen that makes many passes keeps the rows as it packs them: if that is less to read than X."""
+    size = source.n * round_up(source.d, RUN) * (2 if int16 else 4)
+    return size <= min(0.75 * source.n * source.d * source.dtype.itemsize, source.spare_bytes)
 
 
 def anchored_grain(source: Source, k: int, cost: float) -> int:
     """The rows that are grouped together: many for each anchor, in equal shares for the threads, and brief enough."""
-    wanted = min(max(ROWS_PER_ANCHOR * k, GRAIN), int(ROUND_COST / cost) + 1)
+    wanted = min(max(ROWS_PER_ANCHOR * k, MIN_ANCHORED_GRAIN), int(ROUND_COST / cost) + 1)
     threads = count_threads(source.n_jobs) if source.n * cost > THREAD_COST else 1
     return round_up(source.n // round_up(source.n // wanted + 1, threads) + 1, TILE)
 
@@ -45,8 +45,8 @@ def pivot_count(k: int) -> int:
     return round_up(int(2 * k**0.5), STEP)
 
 
-def _new_words(count: int, d: int) -> Floats:
-    return aligned((count + 1 if count else 0, round_up(d, RUN) // 2), np.float32)
+def _new_words(count: int, d: int, *, int16: bool) -> Floats:
+    return aligned((count + 1 if count else 0, round_up(d, RUN) // (2 if int16 else 1)), np.float32)
 
 
 def _new_scratch(d: int, k: int, grain: int, int16: bool) -> kernels.Scratch:
@@ -62,7 +62,7 @@ def _new_scratch(d: int, k: int, grain: int, int16: bool) -> kernels.Scratch:
         expiries=np.empty(TILE, np.float32),
         nearest=np.empty(TILE),
         numbers=np.empty(TILE, np.int64),
-        words=_new_words(TILE * int16, d),
+        words=_new_words(TILE * int16, d, int16=True),
         homes=np.arange(TILE),
         settled=aligned((8,), np.int64, 0)[:1],  # a cache line of its own
     )
@@ -85,7 +85,7 @@ class NarrowScreen:
                 np.zeros(((k + 1) * int16, -(-d // 2)), np.int32),
                 np.full((k + 1, 1), -(2**31), np.int32),
                 np.zeros(3, np.float32),
-                _new_words(n * (int16 and bounded and caches_words(source)), d),
+                _new_words(n * (bounded and caches_words(source, int16=int16)), d, int16=int16),
             ),
             reach=source.reach if int16 else 0.0,
             listed=np.minimum(np.arange(0 if anchored else round_up(k, STEP), dtype=np.int32), k),
@@ -99,17 +99,24 @@ class NarrowScreen:
         self._grain = (
             anchored_grain(source, k, cost)
             if anchored
-            else round_up(min(GRAIN, n // 12 + 1, int(ROUND_COST / cost) + 1), TILE)
+            else round_up(min(GRAIN, n // 24 + 1, int(ROUND_COST / cost) + 1), TILE)
         )
         self._assign = source.task(kernels.assign, partial(_new_scratch, d, k, self._grain, int16))
-        self._aim = Pinned(margins.aim)
+        self._aim, self._aimed = Pinned(margins.aim), False
+        self._move_horizons = source.task(margins.move_horizons, partial(np.empty, round_up(k, LANES), np.float32))
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._centers = as_rows(self._centers.exact), margins.Centers(centers, *self._centers[1:])
-        radii, gaps = radii if self._has_horizons else radii[:0], self._assign.scratches[0].gaps
-        self._aim(previous, self._centers, self._source.center_frame, radii, self._margins, gaps)
-        if len(self._centers.grid.cache) and self._centers.grid.units[FRESH]:
-            self._margins.expiry.fill(0)  # every row is due, and so is cached anew
+        (k, d), frame, grid = centers.shape, self._source.center_frame, self._centers.grid
+        self._aim(previous, self._centers, frame, self._margins, not self._has_horizons)
+        if self._has_horizons:
+            args = (self._centers, radii, frame.scale, self._margins)
+            self._move_horizons.run(args, range(0, k, LANES), 60 + k * (d + 6) / LANES)
+        if len(grid.cache):
+            if not len(grid.words):
+                grid.units[FRESH], self._aimed = not self._aimed, True
+            if grid.units[FRESH]:
+                self._margins.expiry.fill(0)  # every row is due, and so is cached anew
 
     @property
     def settled(self) -> int:

@@ -75,11 +75,11 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
     due = 1.0 if passes == 1 else 0.75  # the share of rows that one margin does not clear, over 20 iterations
     met = k if passes == 1 else min(k, 16 + k / 3)  # the centres that bounds by group do not
 
-    cached = labelled and passes > 1 and narrow.caches_words(source)
+    cached = labelled and passes > 1 and narrow.caches_words(source, int16=True)
 
     def narrow_costs(count: float) -> tuple[float, float]:
         rescan = min(1.0, outlook.int16 * LANES) * count * 2.5 / LANES
-        settling = rescan + outlook.int16 * (20 + source.exact_cost)
+        settling = rescan + outlook.int16 * (20 + source.exact_cost + 100 * cached)
         fetching = read * 2 / source.dtype.itemsize + (read + d) / passes if cached else read
         return narrow.tile_cost(d, count) + read, narrow.tile_cost(
             d, count, int16=True, cached=cached

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.exact import advance, drift
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import (
@@ -17,7 +18,7 @@ from fastkmeans.kernels.memory import (
     store,
     store_where,
 )
-from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Rows
+from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.simd import (
     convert,
     fma,
@@ -64,7 +65,7 @@ class Margins(NamedTuple):
     expiry: Floats  # (n,): its lead over the runner-up when last screened, plus its cluster's travel then
     travel: Floats  # (k rounded up to LANES,): the most that a member's lead can have shrunk since the start
     horizons: Floats  # (k rounded up to LANES,)
-    drifts: Floats  # (k rounded up to LANES,): working memory of `aim`
+    drifts: Floats  # (k rounded up to LANES,): how far each centre moved before this pass
 
 
 @inlined
@@ -101,10 +102,10 @@ def measure_gaps(centers: Centers, anchor: int, gaps: Floats) -> None:
 
 
 @kernel
-def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins: Margins, gaps: Floats) -> None:
-    """Write the centres in the frame, and add to each cluster's travel its own drift and its rivals' largest.
+def aim(previous: Rows, centers: Centers, frame: Frame, margins: Margins, everywhere: bool) -> None:
+    """Write the centres in the frame, and their drifts.
 
-    `radii` are the clusters' typical sizes, from which horizons are set. Without them horizons stay infinite.
+    Where rivals count from `everywhere`, add to each cluster's travel its own drift and the largest of all.
     """
     k, d = centers.exact.shape
     largest = 0.0
@@ -120,11 +121,18 @@ def aim(previous: Rows, centers: Centers, frame: Frame, radii: Doubles, margins:
         largest = maximum(largest, get(margins.drifts, c))
     if centers.grid.words.size:
         place_on_grid(centers.points, centers.reach, centers.grid)
-    for c in range(k):
-        own, rival = np.float64(get(margins.drifts, c)), largest
-        if radii.size:
-            rival = _move_horizon(centers, c, get(radii, c) * frame.scale, margins, gaps)
-        advance(margins.travel, c, own + rival)
+    for c in range(k if everywhere else 0):
+        advance(margins.travel, c, np.float64(get(margins.drifts, c)) + largest)
+
+
+@kernel
+def move_horizons(share: Longs, centers: Centers, radii: Doubles, scale: float, margins: Margins, gaps: Floats) -> int:
+    """Set horizons from the clusters' typical sizes, and add to each one's travel its own drift and its rivals'."""
+    for lo, hi in claims(share):
+        for c in range(lo, hi):
+            rival = _move_horizon(centers, c, get(radii, c) * scale, margins, gaps)
+            advance(margins.travel, c, np.float64(get(margins.drifts, c)) + rival)
+    return 0
 
 
 @inlined

@@ -48,10 +48,10 @@ from fastkmeans.kernels.tiles import (
     is_cached,
     pack,
     pack_words,
-    round_to_grid,
     score,
     score_int16,
     slack,
+    write_words,
 )
 from fastkmeans.kernels.vector import Vec
 
@@ -124,6 +124,10 @@ def _list_nearby(k: int, radius: float, gaps: Floats, nearby: Ints) -> tuple[int
 def _settle(rows: Rows, centers: Centers, listed: Ints, count: int, close: int, limit: Vec, scratch: Scratch) -> int:
     """Decide the rows in the bit set `close` among the centres within `limit`. Returns 1 if one is not finite."""
     store(scratch.nearest, 0, splat(np.inf, TILE))
+    unread = close if is_cached(centers.grid) else 0
+    while unread:
+        prefetch_row(rows.values, get(scratch.numbers, lowest_bit(unread)) - rows.first)
+        unread &= unread - 1
     for position in range(count):
         c, at = get(listed, position), position * TILE
         if not centers.grid.words.size:
@@ -188,12 +192,11 @@ def _fetch_ahead(table: Array, base: int, order: Ints, start: int, count: int, a
 
 
 @inlined
-def _pack_on_grid(rows: Rows, frame: Frame, grid: Grid, scratch: Scratch) -> None:
+def _pack_through_words(rows: Rows, frame: Frame, grid: Grid, scratch: Scratch) -> None:
     words, homes = (grid.cache, scratch.numbers) if grid.cache.size else (scratch.words, scratch.homes)
-    scale = frame.scale / get(grid.units, UNIT)
     for p in range(0 if is_cached(grid) else TILE):
-        round_to_grid(rows, get(scratch.numbers, p), frame, scale, words, get(homes, p))
-    pack_words(words, grid.words.shape[1], homes, scratch.tile)
+        write_words(rows, get(scratch.numbers, p), frame, grid, words, get(homes, p))
+    pack_words(words, grid.words.shape[1] if grid.words.size else rows.values.shape[1], homes, scratch.tile)
 
 
 @kernel
@@ -223,8 +226,8 @@ def assign(
                 _fetch_ahead(centers.grid.cache, lo, order, first + size, count, anchored)
             else:
                 _fetch_ahead(rows.values, lo - rows.first, order, first + size, count, anchored)
-            if centers.grid.words.size:
-                _pack_on_grid(rows, frame, centers.grid, scratch)
+            if centers.grid.words.size or centers.grid.cache.size:
+                _pack_through_words(rows, frame, centers.grid, scratch)
             else:
                 at_end = lo + get(order, first + size - 1) + STEP >= rows.first + rows.values.shape[0]
                 pack(rows, frame, scratch.numbers, scratch.tile, at_end)

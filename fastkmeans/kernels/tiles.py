@@ -48,7 +48,7 @@ from fastkmeans.kernels.vector import Vec
 TILE = 2 * LANES  # rows
 STEP = 4  # centres that a tile meets at once, and words of a row that are packed at once
 PAIRS = 2 * STEP  # the columns in that many words of int16
-RUN = 16  # columns of a row that are rounded at once
+RUN = 16  # columns of a row that are written at once
 OFFSET_SLACK = 2.0**-22
 TINY = 2.0**-55  # covers squares that underflow
 GRID_RADIUS = 32_000  # units; half the squared distance of two such points fits 31 bits
@@ -62,8 +62,8 @@ class Grid(NamedTuple):
 
     words: Ints  # (k + 1, d / 2 rounded up): negated, two columns to a word; the last row is zero
     halves: Ints  # (k + 1, 1): half their squared norms, rounded up; the last is 2^31
-    units: Floats  # in the frame: the UNIT, and the ERROR of a distance; then 1 if the unit is FRESH in this pass
-    cache: Floats  # (n + 1, d / 2 rounded up to whole runs), or empty: the rows' words, written while the unit is fresh
+    units: Floats  # the UNIT and a distance's ERROR in the frame; then 1 in a FRESH pass, as with a new unit
+    cache: Floats  # (n + 1, words for d rounded up to RUN), or empty: the rows, written in a pass that is FRESH
 
 
 @inlined
@@ -97,14 +97,21 @@ def pack(rows: Rows, frame: Frame, numbers: Longs, tile: Floats, at_end: bool) -
 
 
 @inlined
-def round_to_grid(rows: Rows, i: int, frame: Frame, scale: float, words: Floats, home: int) -> None:
-    """Write row i to words[home], two columns to a word. A value beyond the grid, or NaN, goes just outside it."""
-    d, limit = rows.values.shape[1], np.float32(GRID_RADIUS + 9)
+def write_words(rows: Rows, i: int, frame: Frame, grid: Grid, words: Floats, home: int) -> None:
+    """Write row i to words[home]: in float32, or on the grid with two columns to a word.
+
+    A value beyond the grid, or NaN, goes just outside it.
+    """
+    d, limit, at = rows.values.shape[1], np.float32(GRID_RADIUS + 9), home * words.shape[1]
+    scale = frame.scale / get(grid.units, UNIT) if grid.words.size else frame.scale
     for j in range(0, d, RUN):
         values = read(rows, i, j, lane_numbers(RUN) < d - j, frame.origin)
         shifted = convert((values - load(frame.origin, j, RUN)) * scale, np.float32)
-        codes = convert(convert(rint(maximum(minimum(shifted, limit), -limit)), np.int32), np.int16)
-        store(words, home * words.shape[1] + j // 2, reinterpret(codes, np.float32))
+        if grid.words.size:
+            codes = convert(convert(rint(maximum(minimum(shifted, limit), -limit)), np.int32), np.int16)
+            store(words, at + j // 2, reinterpret(codes, np.float32))
+        else:
+            store(words, at + j, shifted)
 
 
 @inlined
