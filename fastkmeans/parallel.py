@@ -12,7 +12,7 @@ from fastkmeans.crew import Crew
 from fastkmeans.kernels.jit import Pinned
 
 # Costs throughout the package are estimates in CPU cycles on one core.
-# Two threads broke even with one at about 200 us of work, and at a tenth of that while the helper was awake.
+# Two threads broke even with one at about 200 us of work, and at about 30 us while the helper was awake.
 THREAD_COST = 700_000
 AWAKE_SHARE = 0.15
 # Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.

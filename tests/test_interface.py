@@ -189,6 +189,12 @@ def test_saved_centres_are_all_that_a_model_needs(tmp_path):
         restored.nearest(X, 5)
 
 
+def test_a_column_may_be_named_like_a_sparse_matrixs_attribute():
+    frame = pd.DataFrame(naive.blobs(300, 2, dtype=np.float32), columns=["indptr", "is_cuda"])
+    model = KMeans(4, random_state=0).fit(frame)
+    naive.assert_exact(model.predict(frame), frame.to_numpy(), model.cluster_centers_)
+
+
 def test_a_few_rows_get_the_same_checks():
     model = KMeans(3, random_state=0).fit(X)
     with pytest.raises(ValueError, match="NaN"):

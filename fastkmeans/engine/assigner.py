@@ -61,7 +61,7 @@ def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused:
             Coder(source, int8=plan.kind == "wide int8", cached=reused), centers, plan.cost, bounded=bounded
         )
     anchored, int16 = plan.kind.startswith("anchored"), plan.kind.endswith("int16")
-    return NarrowScreen(source, centers, plan.cost, anchored=anchored, int16=int16, bounded=bounded)
+    return NarrowScreen(source, centers, plan.cost, anchored=anchored, int16=int16, bounded=bounded, reused=reused)
 
 
 def _distinct(centers: Doubles) -> Ints:
@@ -94,7 +94,7 @@ def label_few(X: Array, centers: Any) -> Ints | None:
 def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) -> Iterator[Rows]:
     """Label X from nothing, and yield each block once its labels are right."""
     plan = planner.plan(source, centers, passes=EXPECTED_PASSES if reused else 1, labelled=False)
-    kept = _distinct(centers) if source.n * plan.cost > DISTINCT_COST else None
+    kept = _distinct(centers) if source.n > len(centers) and source.n * plan.cost > DISTINCT_COST else None
     if kept is not None and len(kept) < len(centers):
         for rows in label_once(source, centers[kept], labels, reused=reused):
             block = labels[rows.first : rows.first + len(rows.values)]

@@ -72,7 +72,7 @@ class NarrowScreen:
     """With `anchored`, a row meets only the centres near the one that it last had."""
 
     def __init__(
-        self, source: Source, centers: Doubles, cost: float, *, anchored: bool, int16: bool, bounded: bool
+        self, source: Source, centers: Doubles, cost: float, *, anchored: bool, int16: bool, bounded: bool, reused: bool
     ) -> None:
         (k, d), n = centers.shape, source.n
         self._source, self._cost = source, cost
@@ -85,7 +85,7 @@ class NarrowScreen:
                 np.zeros(((k + 1) * int16, -(-d // 2)), np.int32),
                 np.full((k + 1, 1), -(2**31), np.int32),
                 np.zeros(3, np.float32),
-                _new_words(n * (bounded and caches_words(source, int16=int16)), d, int16=int16),
+                _new_words(n * (bounded and reused and caches_words(source, int16=int16)), d, int16=int16),
             ),
             reach=source.reach if int16 else 0.0,
             listed=np.minimum(np.arange(0 if anchored else round_up(k, STEP), dtype=np.int32), k),

@@ -22,6 +22,7 @@ SAMPLING_COST_PER_VALUE = 2000  # of the centres, which that look lays out and m
 SWITCH_GAIN = 1.5
 FAR_CENTER = 8  # times the size of a typical row
 MIN_INTEGER_WORK = 40  # k * d
+MIN_GRID_ROWS = 300  # fewer do not repay looking over the centres and rounding them to a grid
 MIN_ANCHORED = 24  # centres
 ANCHOR_REACH = 2.8  # row distances; a tile lists the centres for its farthest row
 MAX_INTEGER_COLUMNS = 2**16  # beyond 2^31 / 127^2 an int32 product overflows
@@ -70,20 +71,39 @@ def _has_far_centers(source: Source, centers: Doubles) -> bool:
     return bool(np.abs(centers - source.frame.origin[: source.d]).max() * source.frame.scale > FAR_CENTER)
 
 
+def _foresee(source: Source, centers: Doubles, passes: int, *, labelled: bool) -> Outlook:
+    """The more work lies ahead, the closer a look it repays."""
+    k, d = centers.shape
+    work = source.n * passes * narrow.tile_cost(d, k)
+    if k * d <= MIN_INTEGER_WORK or work <= SETUP_COST:
+        return Outlook(nearby=k, int16=np.inf, int8=np.inf)
+    if source.n * passes < MIN_GRID_ROWS:
+        return Outlook(nearby=k, int16=np.inf, int8=1.0)
+    if work <= SAMPLING_COST * (1 if k >= MIN_ANCHORED else 10) + SAMPLING_COST_PER_VALUE * k * d:
+        return Outlook(nearby=k, int16=np.inf if _has_far_centers(source, centers) else 0.2, int8=1.0)
+    with np.errstate(all="ignore"):
+        return _observe(source, centers, labelled=labelled)
+
+
+def _least_screening_cost(source: Source, k: int, *, labelled: bool, prepared: bool) -> float:
+    """Of a row, with its share of setting up. Bounds skip about half of the rows that have labels."""
+    setup = (SETUP_COST + 4 * k * source.d) / (source.n * (5 if labelled or prepared else 1))
+    tile = narrow.tile_cost(source.d, min(k, PANEL), int16=True) + source.read_cost
+    return setup + tile * (0.5 if labelled else 1)
+
+
 def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: bool) -> dict[Kind, float]:
     d, read = source.d, source.read_cost
     due = 1.0 if passes == 1 else 0.75  # the share of rows that one margin does not clear, over 20 iterations
     met = k if passes == 1 else min(k, 16 + k / 3)  # the centres that bounds by group do not
-
     cached = labelled and passes > 1 and narrow.caches_words(source, int16=True)
 
     def narrow_costs(count: float) -> tuple[float, float]:
         rescan = min(1.0, outlook.int16 * LANES) * count * 2.5 / LANES
         settling = rescan + outlook.int16 * (20 + source.exact_cost + 100 * cached)
         fetching = read * 2 / source.dtype.itemsize + (read + d) / passes if cached else read
-        return narrow.tile_cost(d, count) + read, narrow.tile_cost(
-            d, count, int16=True, cached=cached
-        ) + 4 + settling + fetching
+        on_grid = narrow.tile_cost(d, count, int16=True, cached=cached) + 4 + settling + fetching
+        return narrow.tile_cost(d, count) + read, on_grid
 
     costs: dict[Kind, float] = {}
     costs["narrow"], costs["narrow int16"] = (due * cost for cost in narrow_costs(k))
@@ -119,24 +139,11 @@ def plan(
     `labelled` says that rows have labels to start from, and `prepared` that setting up is paid for many times over.
     The `current` kind is kept unless another is far cheaper, since a change loses the bounds.
     """
-    n, (k, d) = source.n, centers.shape
-    direct, uses = Plan("direct", k * source.exact_cost + source.read_cost), 5 if labelled or prepared else 1
-    setup = (SETUP_COST + 4 * k * d) / (n * uses)
-    if (
-        k == 1
-        or n < 8
-        or direct.cost
-        < (narrow.tile_cost(d, min(k, PANEL), int16=True) + source.read_cost) * (0.5 if labelled else 1) + setup
-    ):
+    k = len(centers)
+    direct = Plan("direct", k * source.exact_cost + source.read_cost)
+    if k == 1 or source.n < 8 or direct.cost < _least_screening_cost(source, k, labelled=labelled, prepared=prepared):
         return direct
-    work = n * (10 if prepared else passes) * narrow.tile_cost(d, k)
-    if k * d <= MIN_INTEGER_WORK or work <= SETUP_COST:
-        outlook = Outlook(nearby=k, int16=np.inf, int8=np.inf)
-    elif work <= SAMPLING_COST * (1 if k >= MIN_ANCHORED else 10) + SAMPLING_COST_PER_VALUE * k * d:
-        outlook = Outlook(nearby=k, int16=np.inf if _has_far_centers(source, centers) else 0.2, int8=1.0)
-    else:
-        with np.errstate(all="ignore"):
-            outlook = _observe(source, centers, labelled=labelled)
+    outlook = _foresee(source, centers, 10 if prepared else passes, labelled=labelled)
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind

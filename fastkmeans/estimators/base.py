@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -89,7 +90,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             if labels is not None:
                 return labels
         # Sparse rows touch few of the centres' values, so widening them all would be most of the work.
-        _, data, centers = self._open(X, copy=access.cosine or not hasattr(X, "indptr"))
+        _, data, centers = self._open(X, copy=access.cosine or not issparse(X))
         return data.predict(centers)
 
     def transform(self, X: ArrayLike) -> Any:

@@ -71,7 +71,7 @@ def _is_plain_frame(X: Any) -> bool:
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
     """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
-    if _library(X) in ELSEWHERE or getattr(X, "is_cuda", False):
+    if _library(X) in ELSEWHERE or (_library(X) == "torch" and X.is_cuda):
         return _check_in_place(X, estimator, reset)
     X = to_host(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):

@@ -102,7 +102,7 @@ class KMeans1D(CenterModel):
     def _open(
         self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, copy: bool = True
     ) -> tuple[Any, Data, Doubles]:
-        return super()._open(_as_column(X), sample_weight)
+        return super()._open(_as_column(X), sample_weight)  # always a copy, as a sparse column becomes dense
 
 
 def _as_column(X: Any) -> Any:

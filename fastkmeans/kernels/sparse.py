@@ -151,7 +151,7 @@ def assign(share: Longs, rows: Compressed, table: Table, leads: Leads, labels: I
             for c in range(0, table.columns.shape[1], WIDTH):
                 found = _squares(rows, i, table, c)
                 seconds = minimum(maximum(lows, found), seconds)
-                lows, names = minimum(found, lows), where(found < lows, (lane_numbers(WIDTH) + c), names)
+                lows, names = minimum(found, lows), where(found < lows, lane_numbers(WIDTH) + c, names)
             lowest = least(lows)
             names = where(lows == lowest, names, 2**31 - 1)
             label = least(names)
@@ -159,7 +159,7 @@ def assign(share: Longs, rows: Compressed, table: Table, leads: Leads, labels: I
             put(squares, i, lowest)
             invalid += lowest == np.inf
             if leads.expiry.size:
-                second = least(where((names == label), seconds, lows))
+                second = least(where(names == label, seconds, lows))
                 lead = sqrt(second) * (1 - ROUNDING) - sqrt(lowest) - table.blur
                 put(leads.expiry, i, (lead + get(leads.travel, label)) * (1 - ROUNDING))
     return invalid

@@ -156,7 +156,7 @@ def _summarise_one(ledger: Ledger, c: int, centers: Doubles, means: Doubles, sum
     put(summary, SHIFTS * k + c, total(shift))
     put(summary, RADII * k + c, sqrt(scatter / weight) if filled else 0.0)
     put(summary, WORN * k + c, is_worn)
-    return is_worn + 0 if absolute(squares) < np.inf else -k
+    return -k if not absolute(squares) < np.inf else 1 if is_worn else 0
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The screen for rows of many columns: centres lie across the lanes, with a bound for each group of centres.
 
 A batch of due rows meets its own groups first, which gives each row a tight limit. It then meets the other groups that
-this limit cannot clear. A row is settled in float64 if two floors remain below its limit.
+this limit cannot clear. A row is settled if two floors remain below its limit.
 """
 
 from typing import NamedTuple
@@ -137,12 +137,17 @@ def _contend(slot: int, p: int, group: int, floor: float, codes: Codes, centers:
 
 
 @inlined
-def _meet(group: int, own: bool, size: int, codes: Codes, centers: Centers, bounds: Bounds, scratch: Scratch) -> None:
-    """Run the listed rows through the register tile, and renew their bounds on the group."""
+def _meet(
+    group: int, unread: bool, size: int, codes: Codes, centers: Centers, bounds: Bounds, scratch: Scratch
+) -> None:
+    """Run the listed rows through the register tile, and renew their bounds on the group.
+
+    Codes that are still `unread` in this pass are prefetched.
+    """
     batch, start = scratch.batch, group * centers.span
     for first in range(0, size, TILE_ROWS):
         real = minimum(size - first, TILE_ROWS)
-        for p in range(first + real + LOOKAHEAD - TILE_ROWS, first + real + LOOKAHEAD if own else 0):
+        for p in range(first + real + LOOKAHEAD - TILE_ROWS, first + real + LOOKAHEAD if unread else 0):
             prefetch_row(codes.words, get(scratch.sources, p))
             prefetch(codes.stats, get(scratch.sources, p) * STATS)
         picked, lowest = pick_rows(scratch.sources, first, TILE_ROWS), splat(INFINITY, TILE)
@@ -192,6 +197,23 @@ def _publish(slot: int, centers: Centers, bounds: Bounds, labels: Ints, batch: B
                 kept &= kept - 1
 
 
+@inlined
+def _settle_doubts(
+    rows: Rows, frame: Frame, count: int, cached: bool, codes: Codes, centers: Centers, scratch: Scratch
+) -> int:
+    """Returns how many rows are not finite."""
+    batch, slots, size, invalid = scratch.batch, scratch.slots, 0, 0
+    for first in range(0, count, LANES):
+        names = lane_numbers(LANES) + first
+        size = append_where(slots, size, names, (load(batch.doubts, first, LANES) != 0) & (names < count))
+    for p in range(size):
+        if cached:  # a row that is fetched any earlier is gone again by now
+            prefetch_row(rows.values, get(batch.numbers, get(slots, minimum(p + 3, size - 1))) - rows.first)
+        invalid += not settle(rows, frame, get(slots, p), codes, centers, batch, scratch.buffer)
+    put(scratch.settled, 0, get(scratch.settled, 0) + 2 * size)
+    return invalid
+
+
 @kernel
 def assign(
     share: Longs,
@@ -223,19 +245,7 @@ def assign(
                 for group in range(centers.n_groups):
                     size = _list_rows(group, turn == 0, count, scratch)
                     _meet(group, turn == 0 and cached, size, codes, centers, bounds, scratch)
-            n_close = 0
-            for first in range(0, count, LANES):
-                names = lane_numbers(LANES) + first
-                n_close = append_where(
-                    scratch.slots, n_close, names, (load(batch.doubts, first, LANES) != 0) & (names < count)
-                )
-            for p in range(n_close):
-                if cached:
-                    prefetch_row(
-                        rows.values, get(batch.numbers, get(scratch.slots, minimum(p + 3, n_close - 1))) - rows.first
-                    )
-                invalid += not settle(rows, frame, get(scratch.slots, p), codes, centers, batch, scratch.buffer)
-            put(scratch.settled, 0, get(scratch.settled, 0) + 2 * n_close)
+            invalid += _settle_doubts(rows, frame, count, cached, codes, centers, scratch)
             for slot in range(count):
                 _publish(slot, centers, bounds, labels, batch)
     return invalid

@@ -10,9 +10,9 @@ from fastkmeans.selection.noise import Noise
 
 # Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
 SLOPE_FLOOR = 0.05
-MIN_SHARPNESS = 1.45  # the weakest true elbow of 11 labelled sets scored 1.68, and the worst of 150 sets of noise 1.42
+MIN_SHARPNESS = 1.45  # the weakest true elbow of 11 labelled sets scored 1.68; of 350 sets of noise, 3 got a k
 OVER_NOISE = 1.3
-SOFT_SHARPNESS, SOFT_FALL = 1.2, 0.1  # iris and the Palmer penguins pass these, and none of the 150 sets of noise
+SOFT_SHARPNESS, SOFT_FALL = 1.2, 0.1  # iris and the Palmer penguins pass these, and none of those sets of noise
 STEEP = 1.5  # times the slope of noise
 SHARPEST_NOISE = 3.0  # a box of sides 2 and 1 scores 2.4 at k=2
 CLEAR_LEAD = 0.35  # in log sharpness over one draw of noise, which more draws would not overturn
