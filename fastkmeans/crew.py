@@ -6,7 +6,7 @@ a millisecond before they sleep, and each side signals the other as it gives the
 
 import contextlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -36,7 +36,7 @@ class Crew:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="fastkmeans")
         self._posted, self._unread = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self._round = _Round(int, [], SimpleQueue(), self._unread)
-        self._awake: list[None] = []  # an entry for each helper, since a list needs no lock
+        self._shifts: list[Future[None]] = []  # one for each helper that is awake
         signal_and_watch(self._unread, self._unread, 0, 0)  # a helper must not be the one to compile it
 
     def share(self, function: Callable[..., int], calls: list[tuple[Any, ...]]) -> int:
@@ -44,8 +44,7 @@ class Crew:
         work = self._round = _Round(function, calls[1:], SimpleQueue(), np.zeros(1, np.int64))
         taken = len(calls) - 1
         try:
-            for _ in range(taken - len(self._awake)):
-                self._wake()
+            self._wake(taken)
             self._posted[0] += 1
             total = function(*calls[0])
         finally:
@@ -58,18 +57,18 @@ class Crew:
             total += result
         return total
 
-    def _wake(self) -> None:
-        with contextlib.suppress(RuntimeError):  # pools take no work once the main thread has ended
-            self._pool.submit(self._help)
-            self._awake.append(None)
+    def _wake(self, count: int) -> None:
+        shifts = self._shifts = [shift for shift in self._shifts if not shift.done()]
+        if len(shifts) < count:
+            with contextlib.suppress(RuntimeError):  # pools take no work once the main thread has ended
+                shifts.extend([self._pool.submit(self._help) for _ in range(count - len(shifts))])
 
     def _help(self) -> None:
         while True:
             seen = int(self._posted[0])
-            if not signal_and_watch(self._take_turn(), self._posted, seen + 1, GRACE):
-                break
-        _claim(self._awake)
-        self._take_turn()  # for a round that counted on this helper at the last moment
+            # A round that is posted just as the wait runs out still counts on this helper.
+            if not signal_and_watch(self._take_turn(), self._posted, seen + 1, GRACE) and not self._round.unclaimed:
+                return
 
     def _take_turn(self) -> Longs:
         """Make a call of the latest round, if one is left. Returns the counter to raise."""

@@ -81,7 +81,9 @@ def test_a_helper_threads_error_reaches_the_caller_and_the_crew_carries_on():
 
     with pytest.raises(ZeroDivisionError):
         crew.share(invert, [(1,), (0,)])
-    assert crew.share(invert, [(3,), (4,)]) == 7
+    for pause in np.linspace(0, 0.002, 200):  # the helper is awake, about to sleep, or asleep
+        time.sleep(pause)
+        assert crew.share(invert, [(3,), (4,)]) == 7
 
 
 def test_helper_threads_sleep_once_a_fit_is_over():

@@ -114,7 +114,7 @@ def _sweep(source: Source, screen: Screen, blocks: Iterator[Rows], labels: Ints,
 
 
 class Follower:
-    """Keeps labels exact while the centres move. They may start as any centres' numbers."""
+    """Keeps labels exact while the centres move. Before the first pass, any labels below k will do."""
 
     def __init__(self, source: Source, labels: Ints, *, reused: bool) -> None:
         self._source, self._labels, self._reused = source, labels, reused
