@@ -99,6 +99,10 @@ class Data(Protocol):
         """Each row's float64 distances to its `count` nearest centres, and their int64 indices, nearest first."""
 
 
+def weighted_sum(squares: Doubles, weights: Doubles | None) -> float:
+    return float(np.add.reduce(squares if weights is None else squares * weights))
+
+
 def pick_farthest(squares: Doubles, weights: Doubles | None, count: int) -> Longs:
     """Up to `count` weighted rows that lie farthest from their centres, and not on them. Overwrites `squares`."""
     if weights is not None and len(weights):

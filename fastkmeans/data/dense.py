@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest
+from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest, weighted_sum
 from fastkmeans.engine import planner
 from fastkmeans.engine.assigner import Follower, Screen, label_once, make_screen
 from fastkmeans.engine.distances import all_distances
-from fastkmeans.engine.nearest import label_and_measure, nearest_centers
+from fastkmeans.engine.nearest import label_and_measure, measure_own, nearest_centers
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
 from fastkmeans.engine.sums import Sums
 from fastkmeans.engine.swaps import SwapSearch
 from fastkmeans.errors import not_finite
-from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
 from fastkmeans.kernels.target import PANEL
 from fastkmeans.totals import Totals
@@ -47,13 +46,8 @@ class DenseRun:
 
     def own_squares(self, centers: Doubles) -> Doubles:
         """Each row's squared distance to the centre of its label."""
-        source, squares = self._source, np.empty(self._source.n)
-        source.run(
-            source.task(exact.own_distances),
-            (centers, self.labels, squares),
-            1024,
-            source.exact_cost + source.read_cost,
-        )
+        squares = np.empty(self._source.n)
+        measure_own(self._source, centers, self.labels, squares)
         return squares
 
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
@@ -152,8 +146,7 @@ class Dense(Data):
         return labels
 
     def inertia(self, centers: Doubles) -> float:
-        squares = label_and_measure(self._source, centers)[1]
-        return float(np.add.reduce(squares if self.weights is None else squares * self.weights))
+        return weighted_sum(label_and_measure(self._source, centers)[1], self.weights)
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         return all_distances(self._source, centers, dtype)

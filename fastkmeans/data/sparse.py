@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest
+from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest, weighted_sum
 from fastkmeans.engine.arrays import read_only
 from fastkmeans.engine.capacity import new_distances
 from fastkmeans.engine.sparse import Averager, Ruler, Travel
@@ -83,8 +83,7 @@ class Sparse(Data):
         return self.ruler().label(centers)[0]
 
     def inertia(self, centers: Doubles) -> float:
-        squares = self.ruler().label(centers)[1]
-        return float(np.add.reduce(squares if self.weights is None else squares * self.weights))
+        return weighted_sum(self.ruler().label(centers)[1], self.weights)
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         out = new_distances(self.shape[0], len(centers), dtype)

@@ -11,7 +11,7 @@ from fastkmeans.kernels.codes import STATS, Codes, Panels
 from fastkmeans.kernels.rows import Doubles, Ints
 from fastkmeans.kernels.target import PANEL
 
-MIN_ROUGH_COLUMNS = 96  # from here, settling in float32 first is the quicker
+MIN_ROUGH_COLUMNS = 96  # an estimate of where settling in float32 first begins to pay; it does at 384
 CACHE_SHARE = 0.75  # of the budget; bounds get the rest
 
 

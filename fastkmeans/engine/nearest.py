@@ -13,17 +13,23 @@ from fastkmeans.engine.source import Source
 from fastkmeans.errors import not_finite
 from fastkmeans.kernels import exact
 from fastkmeans.kernels import nearest as kernels
-from fastkmeans.kernels.rows import Doubles, Ints, Longs
+from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
 
 BATCH = 32  # rows
 
 
+def measure_own(source: Source, centers: Doubles, labels: Ints, squares: Doubles, block: Rows | None = None) -> None:
+    """Write each row's squared distance to the centre of its label, for one block or for all."""
+    cost = source.exact_cost + source.read_cost
+    source.run(source.task(exact.own_distances), (centers, labels, squares), 1024, cost, block)
+
+
 def label_and_measure(source: Source, centers: Doubles) -> tuple[Ints, Doubles]:
     """Each row's nearest centre and its squared distance."""
-    labels, squares, task = np.zeros(source.n, np.int32), np.empty(source.n), source.task(exact.own_distances)
+    labels, squares = np.zeros(source.n, np.int32), np.empty(source.n)
     for rows in label_once(source, centers, labels, reused=False):
-        source.run(task, (centers, labels, squares), 1024, source.exact_cost + source.read_cost, rows)
+        measure_own(source, centers, labels, squares, rows)
     return labels, squares
 
 

@@ -90,7 +90,7 @@ class Source:
             values = X[rows]
         elif isinstance(X, np.ndarray) and X.dtype in NATIVE and X.flags.f_contiguous and X.flags.aligned:
             values, bits = np.empty((rows.stop - rows.start, self.d), X.dtype), f"u{X.itemsize}"
-            args = (read_only(X.T, bits), rows.start, values.view(bits))  # NumPy takes four times as long
+            args = (read_only(X.T, bits), rows.start, values.view(bits))
             self.task(layout.transpose).run(args, range(0, len(values), 512), 2 * self.d)
         else:
             values = np.require(X[rows], self.dtype, ("C", "A"))

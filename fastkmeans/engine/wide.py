@@ -15,7 +15,7 @@ from fastkmeans.kernels.settling import Batch
 from fastkmeans.kernels.target import LANES, PANEL, TILE_ROWS
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
-MIN_GROUPED_ROWS = 2000  # with fewer, finding neighbouring centres costs more than it saves
+MIN_GROUPED_ROWS = 2000  # an estimate of where finding neighbouring centres begins to pay
 MAX_FLOORS = 2**21  # for each thread
 MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its bookkeeping outweigh it
 
