@@ -5,15 +5,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
-from fastkmeans.algorithms.seeding import Seeds, sample_rows
-from fastkmeans.data.base import Access, Data
-from fastkmeans.estimators.inputs import check_centers, check_enough_rows, check_rows, open_data, require_in_memory
+from fastkmeans.algorithms.seeding import Seeds
+from fastkmeans.data.base import Access, Data, check_all_rows
+from fastkmeans.data.local import check_weights
+from fastkmeans.data.sampling import draw_sample
+from fastkmeans.data.spherical import directions
+from fastkmeans.engine.capacity import require_room
+from fastkmeans.estimators.base import check_width
+from fastkmeans.estimators.inputs import (
+    check_centers,
+    check_enough_rows,
+    check_room,
+    check_rows,
+    open_data,
+    require_in_memory,
+    to_host,
+)
 from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, Rule, check_parameters, integer
 from fastkmeans.kernels.rows import Doubles, Floats, Longs
+from fastkmeans.pickling import Versioned
 
+PADDED_VALUES = 2**23  # of the rows that a search by inner product copies at a time
 _FLAG = BOOLEAN | integer(0)
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(("d", "k", "nredo", "max_points_per_centroid"), COUNT),
@@ -23,11 +40,18 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def _lengths(x: Any) -> Doubles:
-    return KMeans.from_centers(np.zeros((1, x.shape[1]))).transform(x)[:, 0]
+def _lengths(rows: Any) -> Doubles:
+    return open_data(rows, None, Access(reused=False)).distances(np.zeros((1, rows.shape[1])), np.float64)[:, 0]
 
 
-class Index:
+def _pad(rows: Any) -> Any:
+    """With a last column of zeros."""
+    if isinstance(rows, np.ndarray):
+        return np.pad(rows, ((0, 0), (0, 1)))
+    return sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=(rows.shape[0], rows.shape[1] + 1))
+
+
+class Index(Versioned):
     """Exact search among the centroids, as by faiss's IndexFlatL2, or its IndexFlatIP if they are spherical."""
 
     def __init__(self, centroids: Floats, spherical: bool, device: str) -> None:
@@ -38,16 +62,34 @@ class Index:
         """Squared distances, or inner products, and indices of shape (n, k), best first. Missing ones have index -1."""
         check_parameters("search", {"k": k}, _RULES)
         spherical, found, n = self._model.metric == "cosine", min(k, self.ntotal), np.shape(x)[0]
+        require_room(n * (12 * k + 16 * found), f"{n:,} x {k:,} distances and their indices")
         values = np.full((n, k), np.finfo(np.float32).max * (-1 if spherical else 1), np.float32)
         indices = np.full((n, k), -1, np.int64)
         if n:
             rows = require_in_memory(check_rows(x), "fastkmeans.faiss")
-            distances, indices[:, :found] = self._model.nearest(rows, found)
-            values[:, :found] = (1 - distances) * _lengths(rows)[:, None] if spherical else distances**2
+            with locating(rows, x):
+                if spherical:
+                    self._search_by_product(rows, values[:, :found], indices[:, :found])
+                else:
+                    distances, indices[:, :found] = self._model.nearest(rows, found)
+                    values[:, :found] = distances**2
         return values, indices
 
+    def _search_by_product(self, rows: Any, products: Floats, indices: Longs) -> None:
+        """One more column gives all centroids one length, so that cosines rank as the inner products do."""
+        check_width(rows, centroids := self._model.cluster_centers_.astype(np.float64))
+        squares = np.einsum("cj,cj->c", centroids, centroids)
+        longest = squares.max() or 1.0
+        padded = np.column_stack([centroids, np.sqrt(longest - squares)])
+        model = KMeans.from_centers(padded, metric="cosine", device=self._model.device)
+        step = PADDED_VALUES // self.d + 1 if isinstance(rows, np.ndarray) else rows.shape[0]
+        for start in range(0, rows.shape[0], step):
+            block = rows[(span := slice(start, start + step))]
+            distances, indices[span] = model.nearest(_pad(block), indices.shape[1])
+            products[span] = (1 - distances) * (_lengths(block) * longest**0.5)[:, None]
 
-class Kmeans:
+
+class Kmeans(Versioned):
     """K-means from random rows, on a sample, with faiss's parameters and results.
 
     Parameters
@@ -128,11 +170,11 @@ class Kmeans:
             else check_centers(init_centroids, None, self.d, "init_centroids")
         )
         random = np.random.default_rng(self.seed if self.seed >= 0 else None)
-        sample = self._open_sample(rows, weights, random)
-        best = min(
-            (self._descend(sample, given[: self.k], random) for _ in range(self.nredo)),
-            key=lambda run: run.totals.inertia,
-        )
+        check_room(rows, self.k, Access(cosine=self.spherical), 2 * (self.nredo > 1))
+        with locating(rows, x):
+            sample = self._open_sample(rows, weights, random)
+            runs = (self._descend(sample, given[: self.k], random) for _ in range(self.nredo))
+            best = min(runs, key=lambda run: run.totals.inertia)
         # A run that came to rest would only repeat its last objective.
         history = np.pad(best.history, (0, self.niter), "edge")[: self.niter]
         self.obj = best.totals.weights.sum() - history if self.spherical else history
@@ -145,18 +187,20 @@ class Kmeans:
         return values.ravel(), indices.ravel()
 
     def _open_sample(self, rows: Any, weights: Any, random: np.random.Generator) -> Data:
-        whole = open_data(rows, weights, Access(reused=False))
-        indices, weights = sample_rows(whole, self.k * self.max_points_per_centroid, random), whole.weights
-        if len(indices) < rows.shape[0]:
-            whole.predict(np.zeros((1, self.d)))  # finds a NaN outside the sample
-            rows, weights = rows[indices], None if weights is None else weights[indices]
+        n, weights = rows.shape[0], check_weights(to_host(weights), rows.shape[0])
+        size = self.k * self.max_points_per_centroid
         if self.spherical:  # faiss averages the rows as they are, so a long row counts for more
-            weights = _lengths(rows) * (1 if weights is None else weights)
+            weights = check_weights(_lengths(rows) * (1 if weights is None else weights), n)
+        elif size < n:
+            check_all_rows(open_data(rows, None, Access(reused=False)))
+        if size < n:
+            indices, weights = draw_sample(n, weights, size, random)
+            rows = rows[indices]
         return open_data(rows, weights, Access(cosine=self.spherical, device=self._device))
 
     def _descend(self, sample: Data, given: Doubles, random: np.random.Generator) -> Solution:
-        drawn = random.permutation(sample_rows(sample, self.k, random))
+        drawn = random.permutation(sample.sample(self.k, random).indices)
         start = np.vstack([given, sample.take(np.resize(drawn, self.k - len(given)))]) if len(given) < self.k else given
         if self.niter == 0:
-            return conclude(sample.start(), start, [])
+            return conclude(sample.start(), directions(start) if self.spherical else start, [])
         return lloyd(sample, Seeds(start), Settings(self.niter, 0.0, np.dtype(np.float32), self.verbose))

@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import column_or_1d
 
 from fastkmeans.algorithms.seeding import Random, spawn
+from fastkmeans.data.base import Access, check_all_rows
 from fastkmeans.engine.pairwise import distance_sums
 from fastkmeans.engine.source import Source
-from fastkmeans.estimators.inputs import check_rows, require_in_memory, result_dtype
+from fastkmeans.estimators.inputs import check_rows, open_data, require_in_memory, result_dtype
+from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import NONE, RULES, check_parameters, integer, make_random, one_of
 from fastkmeans.kernels.rows import Array, Doubles, Longs
 
@@ -39,7 +41,8 @@ def silhouette_samples(
     """
     check_parameters("silhouette_samples", locals(), _RULES)
     rows, codes = _check(X, labels)
-    return _silhouettes(rows, codes, n_jobs).astype(result_dtype(rows))
+    with locating(rows, X):
+        return _silhouettes(rows, codes, n_jobs).astype(result_dtype(rows))
 
 
 def silhouette_score(
@@ -66,15 +69,23 @@ def silhouette_score(
     """
     check_parameters("silhouette_score", locals(), _RULES)
     rows, codes = _check(X, labels)
-    if sample_size is None or sample_size >= len(codes):
-        return float(_silhouettes(rows, codes, n_jobs).mean())
-    sizes, random = np.bincount(codes), spawn(make_random(random_state))
-    quotas = np.minimum(sizes, np.maximum(np.round(sizes * (sample_size / len(codes))), MIN_SAMPLED)).astype(np.int64)
+    with locating(rows, X):
+        if sample_size is None or sample_size >= len(codes):
+            return float(_silhouettes(rows, codes, n_jobs).mean())
+        check_all_rows(open_data(rows, None, Access(n_jobs, reused=False)))
+        drawn, weights = _draw_from_each_cluster(codes, sample_size, spawn(make_random(random_state)))
+        return float(np.average(_silhouettes(rows[drawn], codes[drawn], n_jobs), weights=weights))
+
+
+def _draw_from_each_cluster(codes: Longs, size: int, random: np.random.Generator) -> tuple[Longs, Doubles]:
+    """About `size` rows, and how many each stands for."""
+    sizes = np.bincount(codes)
+    quotas = np.minimum(sizes, np.maximum(np.round(sizes * (size / len(codes))), MIN_SAMPLED)).astype(np.int64)
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     drawn = np.concatenate(
         [random.choice(part, quota, replace=False) for part, quota in zip(members, quotas, strict=True)]
     )
-    return float(np.average(_silhouettes(rows[drawn], codes[drawn], n_jobs), weights=(sizes / quotas)[codes[drawn]]))
+    return drawn, (sizes / quotas)[codes[drawn]]
 
 
 def _check(X: Any, labels: Any) -> tuple[Array, Longs]:

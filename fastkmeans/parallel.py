@@ -7,8 +7,9 @@ from typing import Any
 
 import joblib
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from fastkmeans.crew import Crew
+from fastkmeans.kernels import pool
 from fastkmeans.kernels.jit import Pinned
 
 # Costs throughout the package are estimates in CPU cycles on one core.
@@ -17,6 +18,9 @@ THREAD_COST = 700_000
 AWAKE_SHARE = 0.15
 # Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.
 ROUND_COST = 600_000_000
+
+# scikit-learn has loaded one, and `threadpool_limits` sets them all.
+_OPENMP = ThreadpoolController().select(user_api="openmp").lib_controllers
 
 
 @functools.cache
@@ -30,46 +34,57 @@ def count_threads(n_jobs: int | None) -> int:
         return int(n_jobs)
     limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     cores = min([_usable_cores(), *(int(limit) for limit in limits if limit.isdigit() and int(limit) > 0)])
+    cores = min(cores, max((library.num_threads for library in _OPENMP), default=cores))
     return max(1, cores + 1 + int(n_jobs or -1))
 
 
-_crew = functools.cache(Crew)
-if hasattr(os, "register_at_fork"):  # a child inherits the crew but not its threads
-    os.register_at_fork(after_in_child=_crew.cache_clear)
+def brief(grain: int, cost: float) -> int:
+    """The grain, or fewer items of this cost if so many would keep Ctrl-C waiting."""
+    return min(grain, int(ROUND_COST / cost) + 1)
+
+
+_open_pool = functools.cache(pool.open_pool)
+if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_open_pool.cache_clear)
     os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
 class Task:
-    """A kernel that covers a range, with working memory for each thread. Its arguments must keep their types."""
+    """A `shared` kernel, with working memory for each thread. Its arguments must keep their types."""
 
     def __init__(
         self, kernel: Callable[..., int], n_jobs: int | None, new_scratch: Callable[[], Any] | None = None
     ) -> None:
         self._kernel, self._n_jobs, self._new_scratch = Pinned(kernel), n_jobs, new_scratch
         self.scratches = [] if new_scratch is None else [new_scratch()]
-
-    @functools.cached_property
-    def _available(self) -> int:
-        return count_threads(self._n_jobs)
+        self._own, self._available = tuple(self.scratches), 0
 
     def run(self, args: tuple[Any, ...], span: range, cost: float) -> int:
         """Call `kernel(share, *args[, scratch])` until `span` is covered, and add up what the calls return.
 
         Threads claim `span.step` items at a time. `cost` is that of one item.
         """
-        share = np.array((span.start, span.stop, span.step), np.int64)
+        job = np.array((span.start, span.stop, span.step, 0, 0), np.int64)
         # A task that runs again is one of a series, which repays waking the helpers.
         least = THREAD_COST if self._kernel.code is None else THREAD_COST * AWAKE_SHARE
-        first = (share, *args, *self.scratches[:1])
-        code, work = self._kernel.resolve(first), cost * (span.stop - span.start)
+        code, work = self._kernel.resolve((job, args, self._own)), cost * (span.stop - span.start)
         if work < least:
-            return code(*first)
-        threads = min(self._available, len(span), 1 + int(work / least))
+            return code(job, args, self._own)
+        self._available = self._available or self._new_job()
+        threads, job = min(self._available, len(span), 1 + int(work / least)), self._job
         while self._new_scratch and len(self.scratches) < threads:
-            self.scratches.append(self._new_scratch())
+            job[pool.STAGE] = pool.HEADER + pool.SLOT * (len(self.scratches) - 1)
+            code(job, args, (scratch := self._new_scratch(),))
+            self.scratches.append(scratch)
+        helpers = (*_open_pool(), self._available - 1) if threads > 1 else (0, 0, 0)
         stride, result = span.step * threads * max(1, int(ROUND_COST / (cost * span.step))), 0
         for start in range(span.start, span.stop, stride):
-            share[0], share[1] = start, min(start + stride, span.stop)
-            calls = [(share, *args, *self.scratches[at : at + 1]) for at in range(threads)]
-            result += code(*first) if threads == 1 else _crew(self._available - 1).share(code, calls)
+            job[: pool.POOL_SIZE + 1] = start, min(start + stride, span.stop), span.step, threads - 1, 0, *helpers
+            result += code(job, args, self._own)
         return result
+
+    def _new_job(self) -> int:
+        """Returns the number of threads that it has room for."""
+        available = min(count_threads(self._n_jobs), pool.MAX_HELPERS + 1)
+        self._job = np.empty(pool.HEADER + pool.SLOT * (available - 1), np.int64)
+        return available

@@ -1,6 +1,8 @@
 """The optional progress bar."""
 
 import contextlib
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 
 
@@ -14,6 +16,8 @@ def progress_bar(shown: bool, title: str, steps: int) -> Iterator[Callable[[], o
         from tqdm.auto import tqdm
     except ImportError as error:
         raise ImportError("progress=True needs tqdm: install it, or the `progress` extra.") from error
-    with tqdm(total=steps, desc=title, unit="step") as bar:
+    # Ctrl-C or a fork can strand the lock that tqdm's bars share with its monitor thread, so this bar has its own.
+    apart = {"_lock": threading.RLock(), "_instances": weakref.WeakSet(tqdm._instances), "monitor_interval": 0}
+    with type("Bar", (tqdm,), apart)(total=steps, desc=title, unit="step", miniters=1) as bar:
         yield bar.update
         bar.total = bar.n

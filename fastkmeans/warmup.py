@@ -11,7 +11,7 @@ from fastkmeans.engine.assigner import make_screen
 from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.nearest import rank_centers
 from fastkmeans.engine.seeder import MIN_INT8_COLUMNS
-from fastkmeans.engine.source import NATIVE, Source
+from fastkmeans.engine.source import NATIVE, Source, native_dtypes
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
@@ -27,14 +27,15 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     Parameters
     ----------
     dtypes : iterable of dtypes, default=(float64, float32, float16, uint8)
-        Data of any other dtype runs on the kernels of one of these.
+        Data of any other dtype runs on the kernels of one of these. Integers may need several, by their range.
     metrics : iterable of str, default=("euclidean", "cosine")
         Each has its own kernels.
     """
     random, metrics = np.random.default_rng(0), list(metrics)
     _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
-    MiniBatchKMeans(1, max_iter=1).fit(random.random((9, 9)))
-    for dtype in dtypes:
+    MiniBatchKMeans(2, random_state=0).partial_fit(random.random((99, 9))).partial_fit(9 + random.random((99, 9)))
+    KMeans(2, max_iter=1, n_jobs=2).fit(random.random((100 * ROWS, 2)))  # for the helper threads
+    for dtype in sorted({native for asked in dtypes for native in native_dtypes(np.dtype(asked))}):
         narrow, wide = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
         for metric in metrics:
             _use_estimator(narrow, metric)
@@ -55,6 +56,7 @@ def _use_estimator(X: Array, metric: str) -> None:
     model.predict(X[:1])
     model.transform(X)
     model.nearest(X, 2)
+    KMeans.from_centers(np.arange(1, 1 + 300 * X.shape[1]).reshape(300, -1), metric=metric).nearest(X[:9], 300)
     # Equal centres leave a cluster empty, and far ones make its sums be rebuilt.
     far = np.full((3, X.shape[1]), 1e9)
     KMeans(3, max_iter=9, metric=metric, init=far).fit(X)
@@ -64,8 +66,8 @@ def _use_estimator(X: Array, metric: str) -> None:
 def _use_screens(source: Source) -> None:
     """The planner picks only some screens for any one shape."""
     centers, labels = source.take(np.arange(3)), np.zeros(source.n, np.int32)
-    kinds: list[planner.Kind] = ["direct", "narrow", "wide", "wide int8"]
-    for kind in kinds[: 3 + planner.int8_usable(source.d)]:
+    kinds: list[planner.Kind] = ["direct", "plain", "narrow", "wide", "wide int8"]
+    for kind in kinds[: 4 + planner.int8_usable(source.d)]:
         screen = make_screen(source, centers, planner.Plan(kind, 1), reused=True, bounded=True)
         screen.aim(centers, np.ones(3))
         screen.is_due(slice(0, 1), labels)

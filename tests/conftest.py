@@ -18,7 +18,16 @@ settings.register_profile("quick", max_examples=60, **common)
 settings.register_profile("long", max_examples=1000, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-SCREENS = ["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", *["wide int8"] * HAS_INT8_DOT]
+SCREENS = [
+    "direct",
+    "plain",
+    "narrow",
+    "narrow int16",
+    "anchored",
+    "anchored int16",
+    "wide",
+    *["wide int8"] * HAS_INT8_DOT,
+]
 
 
 @pytest.fixture(params=SCREENS)

@@ -12,7 +12,8 @@ from distributed import Client, LocalCluster
 
 from fastkmeans import KMeans, choose_k
 from fastkmeans.data.base import Access
-from fastkmeans.data.cluster import ClusterRun, Shard, as_row_chunks
+from fastkmeans.data.chunks import as_row_chunks
+from fastkmeans.data.cluster import ClusterRun, Shard
 
 X = naive.blobs(6000, 5, n_blobs=4, spread=9)
 WEIGHTS = (np.arange(len(X)) % 3) * (np.arange(len(X)) > 2000)
@@ -79,7 +80,7 @@ def test_choose_k():
 
 
 def test_a_retried_task_applies_no_move_twice():
-    shard = Shard(X, 5, None, Access())
+    shard = Shard(X, 5, 0, None, Access())
     shard.assign("run", X[:5])
     first, again = shard.assign("run", X[5:10]), shard.assign("run", X[5:10])
     np.testing.assert_array_equal(first[0].means, again[0].means)

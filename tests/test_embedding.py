@@ -21,7 +21,6 @@ from scipy import sparse
 
 import fastkmeans
 from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, parallel
-from fastkmeans.crew import Crew
 
 X = naive.blobs(30_000, 8, dtype=np.float32)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs fork or POSIX signals.")
@@ -70,20 +69,6 @@ if os.fork() == 0:
 print(os.wait()[1])
 """
     assert python(PRELUDE + script) == "0"
-
-
-def test_a_helper_threads_error_reaches_the_caller_and_the_crew_carries_on():
-    crew, both = Crew(1), threading.Barrier(2, timeout=20)
-
-    def invert(value):
-        both.wait()
-        return 12 // value
-
-    with pytest.raises(ZeroDivisionError):
-        crew.share(invert, [(1,), (0,)])
-    for pause in np.linspace(0, 0.002, 200):  # the helper is awake, about to sleep, or asleep
-        time.sleep(pause)
-        assert crew.share(invert, [(3,), (4,)]) == 7
 
 
 def test_helper_threads_sleep_once_a_fit_is_over():

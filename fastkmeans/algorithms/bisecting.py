@@ -28,9 +28,9 @@ def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_s
         if scores[at] < 0:  # too few distinct rows
             leaves.append(leaves[at])
             continue
-        halves = split(data if rows is everything else subset(rows), rows)
+        halves = split(data if rows is everything else subset(data.part(rows)), rows)
         sides = [rows.compress(halves.labels == side) for side in (0, 1)]
-        measures = [len(side) for side in sides] if by_size else halves.totals.errors
+        measures = halves.totals.weights if by_size else halves.totals.errors
         scores[at : at + 1] = np.where(halves.totals.scatters > 0, measures, -1).tolist()
         leaves[at : at + 1] = map(Leaf, halves.centers, sides)
     return np.array([leaf.center for leaf in leaves])

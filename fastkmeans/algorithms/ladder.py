@@ -8,7 +8,7 @@ import numpy as np
 from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
 from fastkmeans.algorithms.refine import LIGHT, refine
 from fastkmeans.algorithms.reshape import split_worst
-from fastkmeans.algorithms.seeding import Seeds, choose_seeds, sample_rows
+from fastkmeans.algorithms.seeding import Seeds, choose_seeds
 from fastkmeans.data.base import Data
 from fastkmeans.kernels.rows import Doubles
 
@@ -27,7 +27,7 @@ def climb(data: Data, ks: Iterable[int], settings: Settings, seed: int) -> Itera
         size = max(MIN_ROWS, ROWS_PER_CENTER * k)
         if k > 1 and (data.streamed or data.shape[0] > 2 * size):
             search = partial(_search_sample, start=start, settings=settings, random=random)
-            solution = lloyd(data, Seeds(data.on_subset(sample_rows(data, size, random), search)), settings)
+            solution = lloyd(data, Seeds(data.on_subset(data.sample(size, random), search)), settings)
             # A sample can miss the few far rows that a centre of the last solution serves.
             if last is not None and not _splits_as_well(last, solution):
                 solution = min(solution, lloyd(data, Seeds(start), settings), key=lambda found: found.totals.inertia)

@@ -6,16 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
-from fastkmeans.algorithms.reshape import merge_cheapest
-from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
-from fastkmeans.data.base import Data
+from fastkmeans.algorithms.seeding import Seeds
+from fastkmeans.data.base import Data, LocalData
 from fastkmeans.kernels.rows import Doubles, Longs
-from fastkmeans.kernels.sums import blend
-from fastkmeans.parallel import Task
-from fastkmeans.totals import Totals
 
 REASSIGN_EVERY = 10  # rows per centre
-SURPRISE = 2.0  # a batch whose mean error is this many times the usual one shows rows of a new kind
 
 
 class Schedule(NamedTuple):
@@ -27,42 +22,17 @@ class Schedule(NamedTuple):
     verbose: bool
 
 
-class Means:
-    """Centres, and the weight that each has absorbed."""
+def find_starved(weights: Doubles, ratio: float, most: int) -> Longs:
+    """Up to `most` centres with less than `ratio` of the largest weight, lightest first."""
+    light = (weights < min(ratio, 1) * weights.max()).nonzero()[0]
+    return light[np.argsort(weights[light], kind="stable")[:most]] if len(light) else light
 
-    def __init__(self, centers: Doubles, weights: Doubles, n_jobs: int | None) -> None:
-        self.centers, self.weights, self._blend = centers, weights, Task(blend, n_jobs)
 
-    def absorb(self, totals: Totals) -> float:
-        """Take in a batch's totals, whose means become the centres. Returns the sum of the centres' squared shifts."""
-        self.weights = self.weights + totals.weights
-        shares = totals.weights / np.where(self.weights > 0, self.weights, 1)
-        k, d = self.centers.shape
-        self._blend.run((self.centers, shares, totals.means), range(0, k, 1 + 4096 // d), d)
-        self.centers = totals.means
-        return float(np.add.reduce(shares**2 * totals.shifts))
-
-    def starved(self, ratio: float, most: int) -> Longs:
-        """Up to `most` centres with less than `ratio` of the largest weight, lightest first."""
-        light = np.flatnonzero(self.weights < min(ratio, 1) * self.weights.max())
-        return light[np.argsort(self.weights[light], kind="stable")[:most]] if len(light) else light
-
-    def reassign(self, starved: Longs, rows: Doubles, verbose: bool) -> None:
-        if verbose:
-            print(f"[MiniBatchKMeans] Reassigning {len(starved)} cluster centers.")
-        self.centers[starved] = rows
-        self.weights[starved] = np.delete(self.weights, starved).min()  # or they would starve again at once
-
-    def make_room(self, batch: Data, random: np.random.Generator) -> float:
-        """Cluster a batch on its own, and merge the cheapest among the old and new clusters. Returns its inertia."""
-        k, settings = len(self.centers), Settings(10, 1e-4, np.dtype(np.float64))
-        fresh = lloyd(batch, greedy_plusplus(batch, min(k, batch.shape[0]), random), settings)
-        centers, weights = (
-            np.vstack([self.centers, fresh.centers]),
-            np.concatenate([self.weights, fresh.totals.weights]),
-        )
-        self.centers, self.weights = merge_cheapest(centers, weights, k)
-        return batch.inertia(self.centers)
+def reassign(centers: Doubles, weights: Doubles, starved: Longs, rows: Doubles, verbose: bool) -> None:
+    if verbose:
+        print(f"[MiniBatchKMeans] Reassigning {len(starved)} cluster centers.")
+    centers[starved] = rows
+    weights[starved] = np.delete(weights, starved).min()  # or they would starve again at once
 
 
 def _draw_batches(data: Data, size: int, random: np.random.Generator) -> Iterator[Longs]:
@@ -76,21 +46,25 @@ def _draw_batches(data: Data, size: int, random: np.random.Generator) -> Iterato
                 yield np.searchsorted(running[:-1], np.sort(fractions) * running[-1], side="right")
 
 
-def descend(data: Data, means: Means, schedule: Schedule, random: np.random.Generator) -> tuple[int, float]:
-    """Step until the smoothed error stops falling. Returns the number of steps and that error."""
-    size, k = schedule.batch_size, len(means.centers)
-    assign, smoothing = data.batch_assigner(size), min(2 * size / (data.shape[0] + 1), 1)
+def descend(
+    data: LocalData, centers: Doubles, schedule: Schedule, random: np.random.Generator
+) -> tuple[Doubles, int, float]:
+    """Move the centres, in place, until the smoothed error stops falling.
+
+    Returns the rows that each centre has absorbed, the number of steps and that error.
+    """
+    size, k = schedule.batch_size, len(centers)
+    absorb, smoothing, weights = data.stepper(size), min(2 * size / (data.shape[0] + 1), 1), np.zeros(k)
     smoothed, lowest, stale, since_reassigning = 0.0, np.inf, 0, 0
     for step, indices in zip(range(1, schedule.n_steps + 1), _draw_batches(data, size, random), strict=False):
-        totals, since_reassigning = assign(indices, means.centers), since_reassigning + size
-        shift, error = means.absorb(totals), totals.inertia / size
-        if since_reassigning >= REASSIGN_EVERY * k or not means.weights.all():
-            starved, since_reassigning = means.starved(schedule.reassignment_ratio, size // 2), 0
+        totals, since_reassigning = absorb(indices, centers, weights), since_reassigning + size
+        weights, error = weights + totals.weights, totals.inertia / size
+        shift = np.add.reduce((totals.weights / np.maximum(weights, 1)) ** 2 * totals.shifts)
+        if since_reassigning >= REASSIGN_EVERY * k or not weights.all():
+            starved, since_reassigning = find_starved(weights, schedule.reassignment_ratio, size // 2), 0
             if len(starved):
-                means.reassign(
-                    starved, data.take(random.choice(indices, len(starved), replace=False)), schedule.verbose
-                )
-                shift = np.inf
+                rows, shift = data.take(random.choice(indices, len(starved), replace=False)), np.inf
+                reassign(centers, weights, starved, rows, schedule.verbose)
         # The first batch measures the seeds rather than the descent, so the average starts with the second.
         smoothed = error if step <= 2 else smoothed + smoothing * (error - smoothed)
         progress = f"step {step}/{schedule.n_steps}"
@@ -105,7 +79,7 @@ def descend(data: Data, means: Means, schedule: Schedule, random: np.random.Gene
                 cause = "small centers change" if resting else "lack of improvement in inertia"
                 print(f"Converged ({cause}) at {progress}")
             break
-    return step, smoothed
+    return weights, step, smoothed
 
 
 def finish(data: Data, centers: Doubles, dtype: np.dtype[Any]) -> Solution:

@@ -46,7 +46,7 @@ def _breathe(data: Data, best: Solution, settings: Settings, random: np.random.G
     k, current = len(best.centers), best
     while breath > 0:
         wider = lloyd(data, Seeds(split_worst(current.centers, current.totals, breath, random)), settings)
-        current = lloyd(data, Seeds(merge_cheapest(wider.centers, wider.totals.weights, k)[0]), settings)
+        current = lloyd(data, Seeds(merge_cheapest(wider.centers, wider.totals.weights, k)), settings)
         breath -= current.totals.inertia >= best.totals.inertia * (1 - WORTHWHILE)
         best = _better(best, current)
     return best

@@ -4,11 +4,14 @@ import numpy as np
 
 from fastkmeans.data.base import Access
 from fastkmeans.data.dense import Dense
+from fastkmeans.engine.source import as_rows
+from fastkmeans.kernels import ward
 from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.parallel import brief
 from fastkmeans.totals import Totals
 
 NUDGE = 0.01  # of a cluster's radius
-NEIGHBOURS = 8  # among which a centre looks for its cheapest merger
+SEARCH_WORK = 2e6  # k * k * (d + 30), beyond which the screens find neighbours sooner than a search of all pairs
 
 
 def split_worst(centers: Doubles, totals: Totals, count: int, random: np.random.Generator) -> Doubles:
@@ -18,30 +21,35 @@ def split_worst(centers: Doubles, totals: Totals, count: int, random: np.random.
     return np.vstack([centers, centers[worst] + NUDGE * radii[:, None] * random.normal(size=(count, centers.shape[1]))])
 
 
-def merge_cheapest(centers: Doubles, weights: Doubles, k: int) -> tuple[Doubles, Doubles]:
-    """Merge clusters by Ward's criterion until k remain. Those among the first k that remain keep their places."""
-    centers, weights, alive = centers.copy(), weights.copy(), np.ones(len(centers), bool)
-    while (excess := int(alive.sum()) - k) > 0:
-        names = np.flatnonzero(alive)
-        for a, b in names[_cheap_pairs(centers[names], weights[names], excess)]:
-            together = weights[a] + weights[b]
-            centers[a] += (centers[b] - centers[a]) * (weights[b] / together if together else 0)
-            weights[a], alive[b] = together, False
-    order = np.arange(k)
-    order[~alive[:k]] = k + np.flatnonzero(alive[k:])
-    return centers[order], weights[order]
+def merge_cheapest(centers: Doubles, weights: Doubles, k: int) -> Doubles:
+    """Merge clusters by Ward's criterion until k remain."""
+    clusters = open_clusters(centers.copy(), weights.copy(), k, 0.0)
+    return clusters.centers[reduce_to_k(clusters, None)]
 
 
-def _cheap_pairs(centers: Doubles, weights: Doubles, most: int) -> Longs:
-    """Disjoint pairs, lower index first, none dearer than the `most` cheapest that exist."""
-    distances, others = Dense(centers, None, Access(1, reused=False)).nearest(centers, min(NEIGHBOURS, len(centers)))
-    own = np.arange(len(centers))
-    costs = distances**2 * weights[others] * (weights[:, None] / np.maximum(weights[others] + weights[:, None], 1e-300))
-    costs[others == own[:, None]] = np.inf
-    partners, costs = others[own, costs.argmin(axis=1)], costs.min(axis=1)
-    pairs, used = [], set()
-    for a in np.argsort(costs, kind="stable")[:most]:
-        if a not in used and partners[a] not in used:
-            pairs.append(sorted((a, partners[a])))
-            used.update(pairs[-1])
-    return np.array(pairs)
+def open_clusters(centers: Doubles, weights: Doubles, k: int, least: float) -> ward.Clusters:
+    """Mergers are made in these arrays."""
+    return ward.Clusters(centers, as_rows(centers), weights, k, least)
+
+
+def merger_bounds(centers: Doubles, weights: Doubles, chosen: Longs, n_jobs: int | None) -> tuple[Doubles, Doubles]:
+    """Lower and upper bounds on what the cheapest merger of each chosen cluster costs."""
+    distances, others = Dense(centers[chosen], None, Access(n_jobs, reused=False)).nearest(centers, 2)
+    own, errors = weights[chosen], weights[chosen] * distances[:, 1] ** 2
+    lower, upper = (
+        errors * other / np.maximum(own + other, 1e-300) for other in (weights.min(), weights[others[:, 1]])
+    )
+    return lower, upper
+
+
+def reduce_to_k(clusters: ward.Clusters, n_jobs: int | None) -> Longs:
+    """Make the cheapest mergers until k clusters count, and list those. Any of the first k keep their places."""
+    (centers, _, weights, k, least), (m, d) = clusters, clusters.centers.shape
+    order, excess = np.arange(k), int(np.count_nonzero(weights[k:] >= least))
+    costs, partners = np.zeros(m), np.full(m, -1)
+    if excess and k > 1 and k * k * (d + 30) > SEARCH_WORK:  # a pair with a later cluster is found from that one
+        costs[:k] = merger_bounds(centers[:k], weights[:k], order, n_jobs)[0]
+    while excess:
+        excess = ward.merge_cheapest(clusters, excess, costs, partners, brief(2 * m * m, m * (d / 4 + 20)))
+    order[weights[:k] == ward.GONE] = k + np.flatnonzero(weights[k:] >= least)
+    return order

@@ -48,14 +48,6 @@ def spawn(random: Random) -> np.random.Generator:
     return np.random.default_rng(int(random.random() * 2**53))
 
 
-def sample_rows(data: Data, size: int, random: np.random.Generator) -> Longs:
-    """Up to `size` rows from all over the data, in order. Rows of weight 0 are passed over where that is known."""
-    pool = None if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
-    n = data.shape[0] if pool is None else len(pool)
-    drawn = np.arange(n) if size >= n else np.sort(random.choice(n, size, replace=False, shuffle=False))
-    return drawn if pool is None else pool[drawn]
-
-
 def choose_seeds(
     data: Data, k: int, random: Random, init: str, n_trials: int | None = None, tick: Callable[[], object] | None = None
 ) -> Seeds:
@@ -64,9 +56,9 @@ def choose_seeds(
         return greedy_plusplus(data, k, random, n_trials, tick) if init == "k-means++" else random_rows(data, k, random)
     generator = spawn(random)
     size = max(2 * k, min(max(ROWS_PER_SEED * k, MIN_SAMPLE), MAX_SAMPLE_VALUES // data.shape[1]))
-    rows = sample_rows(data, size, generator)
-    seeds = data.on_subset(rows, partial(_seed_sample, k=k, random=generator, init=init, n_trials=n_trials))
-    return Seeds(seeds.centers, rows[seeds.indices])
+    sample = data.sample(size, generator)
+    seeds = data.on_subset(sample, partial(_seed_sample, k=k, random=generator, init=init, n_trials=n_trials))
+    return Seeds(seeds.centers, sample.indices[seeds.indices])
 
 
 def _seed_sample(data: Data, k: int, random: Random, init: str, n_trials: int | None) -> Seeds:

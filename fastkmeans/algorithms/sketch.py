@@ -8,7 +8,7 @@ import numpy as np
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
 from fastkmeans.algorithms.refine import Depth, refine
-from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus, sample_rows
+from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
 from fastkmeans.data.base import Data
 from fastkmeans.engine.swaps import trial_cost
 from fastkmeans.kernels.rows import Doubles
@@ -41,7 +41,7 @@ def sketch(data: Data, k: int, start: Doubles | None, settings: Settings, random
     if size >= data.shape[0] and not data.streamed:
         return _train(plan, data)
     train = partial(_train_without_labels, plan._replace(settings=settings._replace(tick=None)))
-    trained = data.on_subset(sample_rows(data, size, random), train)
+    trained = data.on_subset(data.sample(size, random), train)
     return conclude(data.start(), trained.centers, trained.history[:-1])
 
 
@@ -53,7 +53,7 @@ def _train(plan: _Training, data: Data) -> Solution:
     swapping = k > 1 and 4 * k * trial_cost(min(size, data.shape[0]), data.shape[1], k) < swap_cost
     if k <= MAX_FLAT and data.shape[0] < MIN_ROWS and not swapping:
         return lloyd(data, greedy_plusplus(data, k, random), settings)
-    few, brief = data.subset(sample_rows(data, size, random)), Settings(2, 0.0, settings.dtype)
+    few, brief = data.subset(data.sample(size, random)), Settings(2, 0.0, settings.dtype)
     start = _coarse_to_fine(few, k, brief, random)
     if swapping:
         start = refine(few, lloyd(few, Seeds(start), brief), brief, random, Depth(0, swap_cost / 4, 0, 20)).centers
@@ -77,7 +77,7 @@ def _coarse_to_fine(data: Data, k: int, settings: Settings, random: np.random.Ge
     for _ in range(k - n_parts):
         shares[np.where(shares < counts, claims / shares, -1).argmax()] += 1
     parts = [
-        _coarse_to_fine(data.subset(np.flatnonzero(coarse.labels == c)), share, settings, random)
+        _coarse_to_fine(data.subset(data.part(np.flatnonzero(coarse.labels == c))), share, settings, random)
         if share > 1
         else coarse.centers[[c]]
         for c, share in enumerate(shares.tolist())

@@ -1,7 +1,6 @@
 """A graph of landmarks that stands in for the rows, and its spectral embedding."""
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 from fastkmeans.algorithms.seeding import Random
 from fastkmeans.engine.source import Source
 from fastkmeans.kernels import exact
+from fastkmeans.kernels.background import in_background
 from fastkmeans.kernels.rows import Doubles, Ints, Longs
 
 # A landmark's scale is its mean distance to this share of its neighbours: at 0.7 the arms of a sparse spiral merged.
@@ -131,9 +131,5 @@ def _invert(matrix: Any) -> Any:
     if matrix.shape[0] <= MAX_INLINE:
         factors = factor(permc_spec="MMD_AT_PLUS_A")
     else:  # that ordering is quicker, but holds the GIL for over a second on a full graph of 4000 landmarks
-        pool = ThreadPoolExecutor(1)
-        try:
-            factors = pool.submit(factor, permc_spec="COLAMD").result()
-        finally:
-            pool.shutdown(wait=False)
+        factors = in_background(functools.partial(factor, permc_spec="COLAMD"))
     return LinearOperator(matrix.shape, factors.solve, dtype=np.float64)

@@ -1,12 +1,13 @@
 """What the algorithms ask of data. Labels and bounds stay with the rows; only O(kd) numbers cross."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from fastkmeans.data.sampling import Sample, draw_sample
 from fastkmeans.engine.swaps import SwapSearch
-from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.kernels.rows import Doubles, Ints, Longs
 from fastkmeans.totals import Totals
 
 UNWEIGHTED = np.empty(0)  # how kernels are told that every weight is 1
@@ -21,6 +22,7 @@ class Access(NamedTuple):
     cosine: bool = False  # each row counts as its direction, a unit vector
     device: str = "cpu"
     memory: int | None = None  # bytes for caches; None for the default
+    names: Sequence[Any] | None = None  # of the columns, for the errors of lazy results
 
 
 class Run(Protocol):
@@ -61,20 +63,24 @@ class Data(Protocol):
 
     def take(self, indices: Longs) -> Doubles: ...
 
-    def subset(self, indices: Longs, *, weighted: bool = True) -> "Data":
-        """A copy of these rows in memory, with their weights or without."""
+    def sample(self, size: int, random: np.random.Generator) -> Sample:
+        """Up to `size` rows from all over the data, with weights that make them stand for the rest."""
+        return draw_sample(self.shape[0], self.weights, size, random)
 
-    def on_subset(self, indices: Longs, function: Callable[["Data"], Result]) -> Result:
+    def part(self, indices: Longs) -> Sample:
+        """These rows with their own weights."""
+        return Sample(indices, None if self.weights is None else self.weights[indices])
+
+    def subset(self, sample: Sample) -> "Data":
+        """A copy of the sample in memory."""
+
+    def on_subset(self, sample: Sample, function: Callable[["Data"], Result]) -> Result:
         """Call the function on a subset, wherever the rows live."""
-        return function(self.subset(indices))
+        return function(self.subset(sample))
 
-    def subsets(self) -> Callable[[Longs], "Data"]:
+    def subsets(self) -> Callable[[Sample], "Data"]:
         """`subset` for a caller that is done with each before it asks for the next."""
         return self.subset
-
-    def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
-        """A function that gives the totals of `size` rows, unweighted, for any centres."""
-        return lambda indices, centers: self.subset(indices, weighted=False).start().assign(centers)
 
     def swap_search(self, labels: Any, totals: Totals) -> SwapSearch | None:
         """Single-row moves from this assignment, if the rows allow them."""
@@ -97,6 +103,36 @@ class Data(Protocol):
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:
         """Each row's float64 distances to its `count` nearest centres, and their int64 indices, nearest first."""
+
+
+class LocalData(Data, Protocol):
+    """Rows in this process, which mini-batches can be made of."""
+
+    def subset(self, sample: Sample) -> "LocalData": ...
+
+    def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
+        """Each row's nearest centre and its squared distance."""
+
+    def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
+        """Move each centre, in place, to the mean of its rows and of the weight that it has absorbed.
+
+        The totals are those of these rows about the old centres, but their means are the new centres.
+        """
+
+    def stepper(self, size: int) -> Callable[[Longs, Doubles, Doubles], Totals]:
+        """A function that labels and absorbs `size` rows, unweighted, given their indices, centres and `absorbed`."""
+
+    def inertia(self, centers: Doubles) -> float:
+        return weighted_sum(self.measure(centers)[1], self.weights)
+
+
+def check_all_rows(data: Data) -> None:
+    """Raise if any row is not finite, before a call that works on a sample."""
+    data.predict(np.zeros((1, data.shape[1])))
+
+
+def absorb_nearest(batch: LocalData, centers: Doubles, absorbed: Doubles) -> Totals:
+    return batch.absorb(batch.predict(centers), centers, absorbed)
 
 
 def weighted_sum(squares: Doubles, weights: Doubles | None) -> float:

@@ -4,7 +4,7 @@ import contextlib
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import dask
@@ -13,14 +13,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastkmeans.data.base import Access, Data, Result, Seeder, pick_farthest
+from fastkmeans.data.chunks import align_weights, first_rows, map_rows, open_chunk, with_sizes
 from fastkmeans.data.dense import Dense, DenseRun
-from fastkmeans.data.local import check_weights
+from fastkmeans.data.local import ALL_ZERO, check_weights
+from fastkmeans.data.sampling import Offer, Sample, accept_offer, draw_seed, make_offer, merge_offers
 from fastkmeans.engine.capacity import usable_memory
-from fastkmeans.kernels.rows import Array, Doubles, Longs
+from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
+from fastkmeans.lazy import lazy
 from fastkmeans.totals import Totals
 
 INLINE_BYTES = 2**22
 FAN_IN = 8  # totals that one task, or the client, merges
+ROW_BYTES = 24  # that a run holds beyond the caches: labels, sums' labels and bounds
 Report = tuple[Totals, tuple[int, ...]]  # with checksums of the labels
 
 
@@ -31,16 +35,18 @@ class Shard:
     or its shard rebuilt on another worker, and no move is ever applied twice.
     """
 
-    def __init__(self, X: Array, d: int, weights: Array | None, access: Access) -> None:
-        self._arguments = (X, d, weights, access)
-        self._data = _open_chunk(X, d, weights, access)
+    def __init__(self, X: Array, d: int, first_row: int, weights: Array | None, access: Access) -> None:
+        self._arguments = (X, d, first_row, weights, access)
+        self._data = open_chunk(X, d, check_weights(weights, len(X), first_row), access)
         self._runs: dict[str, DenseRun] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, self._arguments
 
     def __sizeof__(self) -> int:
-        return int(self._arguments[0].nbytes)
+        """Dask asks once, as the shard is made, so this counts the caches and the run that are yet to come."""
+        X, _, _, weights, access = self._arguments
+        return int(X.nbytes + (access.memory or 0) + len(X) * (ROW_BYTES + 16 * (weights is not None)))
 
     @contextlib.contextmanager
     def _run_at(self, token: str, centers: Doubles) -> Iterator[tuple[DenseRun, Totals]]:
@@ -55,6 +61,10 @@ class Shard:
             labels = run.labels if self._data.weights is None else run.labels[self._data.weights > 0]
             return totals, (zlib.crc32(labels.data), zlib.adler32(labels.data))
 
+    def labels(self, token: str, centers: Doubles) -> Ints:
+        with self._run_at(token, centers) as (run, _):
+            return run.labels.copy()
+
     def farthest(self, token: str, centers: Doubles, count: int) -> Doubles:
         """The largest squared distances of weighted rows from their centres."""
         with self._run_at(token, centers) as (run, _):
@@ -67,23 +77,25 @@ class Shard:
 
     def spread(self, center: Doubles) -> Totals:
         """The totals of all rows as one cluster, each of positive weight counting once."""
-        X, d, weights, access = self._arguments
-        return _open_chunk(X, d, None if weights is None else weights > 0, access).start().assign(np.array(center))
+        (X, d, _, _, access), weights = self._arguments, self._data.weights
+        return open_chunk(X, d, None if weights is None else np.sign(weights), access).start().assign(np.array(center))
 
-    def pick(self, indices: Longs) -> tuple[Array, Array | None]:
-        X, _, weights, _ = self._arguments
-        return X[indices], None if weights is None else weights[indices]
+    def offer(self, size: int, seed: int) -> Offer:
+        assert self._data.weights is not None
+        return make_offer(self._data.weights, self._arguments[2], size, seed)
 
-
-def _open_chunk(X: Any, d: int, weights: Array | None, access: Access) -> Dense:
-    """Dask does not check that a chunk is what its collection says."""
-    if type(X) not in (np.ndarray, np.memmap) or X.shape[1:] != (d,) or X.dtype.kind not in "fiub":
-        raise TypeError(f"A chunk of X is not a NumPy array of {d} numeric columns: {X!r}")
-    return Dense(X, check_weights(weights, len(X), whole=False), access)
+    def pick(self, indices: Longs) -> Array:
+        return np.asarray(self._arguments[0])[indices - self._arguments[2]]
 
 
 def _call(method: Callable[..., Any], *args: Any) -> Any:
     return dask.delayed(method, pure=False)(*args)
+
+
+def _merge_in_tree(merge: Callable[[Sequence[Result]], Result], tasks: list[Any]) -> Result:
+    while len(tasks) > FAN_IN:
+        tasks = [_call(merge, tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
+    return merge(dask.compute(*tasks, optimize_graph=False))
 
 
 def _merge_reports(reports: Sequence[Report]) -> Report:
@@ -94,7 +106,7 @@ def _merge_reports(reports: Sequence[Report]) -> Report:
 def _complete(totals: Totals, centers: Doubles) -> Totals:
     """Check and fill in what only the totals of all shards can tell."""
     if not totals.weights.any():
-        raise ValueError("Sample weights must contain at least one non-zero number: sample_weight is all zero.")
+        raise ValueError(ALL_ZERO)
     steps = totals.means - centers
     return totals._replace(shifts=np.einsum("cj,cj->c", steps, steps))
 
@@ -106,13 +118,15 @@ class ClusterRun:
 
     @property
     def labels(self) -> Any:
-        return self._data.predict(self._centers)
+        """They are lazy, since most descents of a fit never need theirs."""
+        parts = iter(self._data.tasks(Shard.labels, self._token, self._centers))
+        empty = np.empty(0, np.int32)
+        return da.concatenate(
+            [da.from_delayed(next(parts), (n,), meta=empty) if n else empty for n in self._data.sizes]
+        )
 
     def assign(self, centers: Doubles) -> Totals:
-        tasks = self._data.tasks(Shard.assign, self._token, centers)
-        while len(tasks) > FAN_IN:
-            tasks = [_call(_merge_reports, tasks[at : at + FAN_IN]) for at in range(0, len(tasks), FAN_IN)]
-        totals, checksums = _merge_reports(dask.compute(*tasks, optimize_graph=False))
+        totals, checksums = _merge_in_tree(_merge_reports, self._data.tasks(Shard.assign, self._token, centers))
         changed, self._checksums, self._centers = checksums != self._checksums, checksums, centers
         return _complete(totals, centers)._replace(n_moved=int(changed))
 
@@ -131,7 +145,7 @@ class ClusterRun:
 
 
 class Cluster(Data):
-    """`X` has known chunk sizes and whole rows in each chunk."""
+    """`X` has whole rows in each chunk. Only lazy results can do without the chunks' sizes."""
 
     streamed = True
     weights = None  # they stay with the rows
@@ -139,26 +153,32 @@ class Cluster(Data):
     def __init__(self, X: da.Array, weights: Any, access: Access) -> None:
         if access.cosine:
             raise ValueError("metric='cosine' does not take Dask collections: scale the rows to unit length instead.")
-        self._X, self.shape = X, X.shape
+        self._X, self.shape, self._given_weights = X, X.shape, weights
         self._access = access._replace(n_jobs=access.n_jobs or 1)  # Dask brings the threads
-        self._weights = None if weights is None else _align_weights(weights, X)
-        self._shards: list[Any] = []
+
+    @lazy
+    def _sized(self) -> da.Array:
+        return with_sizes(self._X)
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._sized.chunks[0]
+
+    @lazy
     def shards(self) -> list[Any]:
         """One task for each chunk that has rows. They are kept, unless that would overfill this one machine."""
-        if not self._shards:
-            blocks, sizes = self._X.to_delayed().ravel(), self._X.chunks[0]
-            weights = [None] * len(blocks) if self._weights is None else self._weights.to_delayed()
-            shards = [
-                _call(Shard, block, self.shape[1], part, self._access)
-                for block, part, size in zip(blocks, weights, sizes, strict=True)
-                if size
-            ]
-            on_workers = hasattr(dask.base.get_scheduler(), "__self__")  # a Client's method
-            keep = self._access.reused and (on_workers or self._X.nbytes < usable_memory() / 4)
-            self._shards = list(dask.persist(*shards)) if keep else shards
-        return self._shards
+        X, access, given = self._sized, self._access, self._given_weights
+        budget = X.nbytes if access.memory is None else access.memory  # which the chunks share by their sizes
+        weights = [None] * len(self.sizes) if given is None else align_weights(given, X).to_delayed()
+        chunks = zip(X.to_delayed().ravel(), first_rows(X).tolist(), weights, self.sizes, strict=True)
+        shards = [
+            _call(Shard, block, X.shape[1], first, part, access._replace(memory=int(budget * size // X.shape[0])))
+            for block, first, part, size in chunks
+            if size
+        ]
+        on_workers = hasattr(dask.base.get_scheduler(), "__self__")  # a Client's method
+        keep = access.reused and (on_workers or X.nbytes + budget + ROW_BYTES * len(X) < usable_memory() / 2)
+        return list(dask.persist(*shards)) if keep else shards
 
     def tasks(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         # An argument that is a task of its own reaches each worker once, but costs a round of scheduling.
@@ -169,17 +189,24 @@ class Cluster(Data):
     def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
         return dask.compute(*self.tasks(method, *args), optimize_graph=False)
 
-    def on_subset(self, indices: Longs, function: Callable[[Data], Result]) -> Result:
-        """The rows are gathered on one worker. `indices` ascend."""
-        edges = np.unique(np.cumsum([0, *self._X.chunks[0]]))
-        parts = zip(self.shards, np.split(indices, np.searchsorted(indices, edges[1:-1])), edges, strict=False)
-        picks = [_call(Shard.pick, shard, part - start) for shard, part, start in parts]
-        return _call(_apply, function, picks, self._access._replace(n_jobs=None)).compute()
+    def sample(self, size: int, random: np.random.Generator) -> Sample:
+        if self._given_weights is None:
+            return super().sample(size, random)
+        offer = _merge_in_tree(partial(merge_offers, size=size), self.tasks(Shard.offer, size, draw_seed(random)))
+        if not offer.n_weighted:
+            raise ValueError(ALL_ZERO)
+        return accept_offer(offer, size)
+
+    def on_subset(self, sample: Sample, function: Callable[[Data], Result]) -> Result:
+        """The rows are gathered on one worker."""
+        parts = np.split(sample.indices, sample.indices.searchsorted(np.unique(np.cumsum([0, *self.sizes]))[1:-1]))
+        picks = [_call(Shard.pick, shard, part) for shard, part in zip(self.shards, parts, strict=True) if len(part)]
+        return _call(_apply, function, picks, sample.weights, self._access._replace(n_jobs=None)).compute()
 
     def take(self, indices: Longs) -> Doubles:
-        return np.asarray(self._X[indices].compute(), np.float64)
+        return np.asarray(self._sized[indices].compute(), np.float64)
 
-    def subset(self, indices: Longs, *, weighted: bool = True) -> Data:
+    def subset(self, sample: Sample) -> Data:
         raise TypeError("The rows of a Dask collection stay on the workers, and this needs them in memory.")
 
     def seeder(self, n_trials: int) -> Seeder:
@@ -189,7 +216,7 @@ class Cluster(Data):
         return ClusterRun(self)
 
     def variance(self, totals: Totals) -> float:
-        if self._weights is not None:
+        if self._given_weights is not None:
             totals = reduce(Totals.merge, self.each(Shard.spread, totals.means[[totals.weights.argmax()]]))
         return totals.variance
 
@@ -204,44 +231,8 @@ class Cluster(Data):
         return both[:, :count], both[:, count:].astype(np.int64)
 
     def _map(self, function: Callable[[Data], Array], dtype: DTypeLike, width: tuple[int, ...]) -> da.Array:
-        access, empty = self._access._replace(reused=False), np.empty((0, *width), dtype)
-
-        d = self.shape[1]
-
-        def apply(block: Array) -> Array:
-            return function(_open_chunk(block, d, None, access)) if len(block) else empty
-
-        layout = {"chunks": (self._X.chunks[0], width)} if width else {"drop_axis": 1}
-        return self._X.map_blocks(apply, meta=empty, name=f"kmeans-{uuid.uuid4().hex}", **layout)
+        return map_rows(function, self._X, self._access._replace(reused=False), np.empty((0, *width), dtype))
 
 
-def _apply(function: Callable[[Data], Result], picks: list[tuple[Array, Array | None]], access: Access) -> Result:
-    rows, weights = zip(*picks, strict=True)
-    joined = None if weights[0] is None else np.concatenate(weights)
-    return function(_open_chunk(np.concatenate(rows), rows[0].shape[1], joined, access))
-
-
-def _align_weights(weights: Any, X: da.Array) -> da.Array:
-    if hasattr(weights, "to_dask_array"):
-        weights = weights.to_dask_array(lengths=True)
-    elif not isinstance(weights, da.Array):
-        weights = da.from_array(check_weights(weights, X.shape[0]), chunks=(X.chunks[0],))
-    elif np.isnan(weights.shape).any():
-        weights = weights.copy().compute_chunk_sizes()
-    if weights.shape != X.shape[:1]:
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {X.shape[:1]}!")
-    return weights.rechunk((X.chunks[0],))
-
-
-def as_row_chunks(X: Any) -> da.Array:
-    """A Dask array or data frame as an array with known sizes and whole rows in each chunk."""
-    if hasattr(X, "to_dask_array") and X.ndim == 2:
-        text = [name for name, dtype in X.dtypes.items() if dtype.kind not in "fiub"]
-        if text:
-            raise TypeError(f"Column {text[0]!r} of X is not numeric.")
-        return X.astype(
-            np.result_type(*(dtype if isinstance(dtype, np.dtype) else np.float64 for dtype in X.dtypes))
-        ).to_dask_array(lengths=True)
-    if X.ndim != 2:
-        return X
-    return (X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X).rechunk({1: -1})
+def _apply(function: Callable[[Data], Result], picks: list[Array], weights: Doubles | None, access: Access) -> Result:
+    return function(Dense(np.concatenate(picks), weights, access))

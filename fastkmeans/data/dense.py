@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans.data.base import UNWEIGHTED, Access, Data, pick_farthest, weighted_sum
+from fastkmeans.data.base import UNWEIGHTED, Access, Data, LocalData, absorb_nearest, pick_farthest
+from fastkmeans.data.sampling import Sample
 from fastkmeans.engine import planner
 from fastkmeans.engine.assigner import Follower, Screen, label_once, make_screen
 from fastkmeans.engine.distances import all_distances
@@ -15,7 +16,7 @@ from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
 from fastkmeans.engine.sums import Sums
 from fastkmeans.engine.swaps import SwapSearch
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
 from fastkmeans.kernels.target import PANEL
 from fastkmeans.totals import Totals
@@ -63,7 +64,7 @@ class DenseRun:
         return totals
 
 
-class Dense(Data):
+class Dense(LocalData):
     """Each row is read as X[i] * factors[i], if there are any."""
 
     def __init__(self, X: Any, weights: Doubles | None, access: Access, factors: Doubles | None = None) -> None:
@@ -71,50 +72,59 @@ class Dense(Data):
         self.shape, self.weights, self.streamed = X.shape, weights, self._source.streamed
         self._access, self._weights = access, UNWEIGHTED if weights is None else weights
 
-    def subset(self, indices: Longs, *, weighted: bool = True) -> "Dense":
-        return self._holding(self._source.gather(indices), indices, self.weights if weighted else None, self._access)
+    def subset(self, sample: Sample) -> "Dense":
+        return self._holding(self._source.gather(sample.indices), sample, self._access)
 
-    def subsets(self) -> Callable[[Longs], Data]:
+    def subsets(self) -> Callable[[Sample], Data]:
         """They take turns in one buffer, since fresh memory costs more than the copy. It is paid from the budget."""
         source, buffers = self._source, [np.empty((0, 0))]
         if not source.in_place or self.streamed:
             return self.subset
 
-        def subset(indices: Longs) -> Data:
-            if len(indices) > len(buffers[0]):
+        def subset(sample: Sample) -> Data:
+            if len(indices := sample.indices) > len(buffers[0]):
                 source.codes = None
                 buffers.clear()
                 buffers.append(np.empty((len(indices), source.d), source.dtype))
             source.gather_into(indices, rows := buffers[0][: len(indices)])
-            access = self._access._replace(memory=max(source.budget - buffers[0].nbytes, 0))
-            return self._holding(rows, indices, self.weights, access)
+            return self._holding(rows, sample, self._access._replace(memory=max(source.budget - buffers[0].nbytes, 0)))
 
         return subset
 
-    def _holding(self, rows: Array, indices: Longs, weights: Doubles | None, access: Access) -> "Dense":
-        weights, factors = (None if whole is None else whole[indices] for whole in (weights, self._source.factors))
-        return Dense(rows, weights, access._replace(reused=True), factors)
+    def _holding(self, rows: Array, sample: Sample, access: Access) -> "Dense":
+        factors = None if self._source.factors is None else self._source.factors[sample.indices]
+        return Dense(rows, sample.weights, access._replace(reused=True), factors)
 
-    def batch_assigner(self, size: int) -> Callable[[Longs, Doubles], Totals]:
+    def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
+        return label_and_measure(self._source, centers)
+
+    def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
+        sums = Sums(self._source, self._weights, labels, centers, repaired=False)
+        for rows in self._source.blocks():
+            sums.follow(rows)
+        return sums.absorb(centers, absorbed)
+
+    def stepper(self, size: int) -> Callable[[Longs, Doubles, Doubles], Totals]:
         """Batches pass through one buffer and one screen, since setting those up costs more than a batch."""
         source = self._source
-        batch = Source(np.empty((size, source.d), source.dtype), source.n_jobs, reused=False)
-        batch.sample, labels = source.sample, np.zeros(size, np.int32)
+        if not source.in_place or source.factors is not None:
+            return lambda indices, *means: absorb_nearest(self.subset(Sample(indices, None)), *means)
+        batch = Dense(np.empty((size, source.d), source.dtype), None, self._access._replace(reused=False))
+        buffer, labels = batch._source, np.zeros(size, np.int32)
+        buffer.sample = source.sample
         screens: list[Screen] = []
 
-        def assign(indices: Longs, centers: Doubles) -> Totals:
-            source.gather_into(indices, batch.X)
+        def step(indices: Longs, centers: Doubles, absorbed: Doubles) -> Totals:
+            source.gather_into(indices, buffer.X)
             if not screens:
-                plan = planner.plan(batch, centers, passes=1, labelled=False, prepared=True)
-                screens.append(make_screen(batch, centers, plan, reused=False, bounded=False))
-            (rows,), sums = batch.blocks(), Sums(batch, UNWEIGHTED, labels, centers, repaired=False)
+                plan = planner.plan(buffer, centers, passes=1, labelled=False, prepared=True)
+                screens.append(make_screen(buffer, centers, plan, reused=False, bounded=False))
             screens[0].aim(centers, np.empty(0))
-            if screens[0].assign(rows, labels, labelled=False):
-                raise not_finite(source.X)  # which names the row in X, not in the batch
-            sums.follow(rows)
-            return sums.totals(centers)
+            if screens[0].assign(next(buffer.blocks()), labels, labelled=False):
+                raise NotFiniteError
+            return batch.absorb(labels, centers, absorbed)
 
-        return assign if source.in_place and source.factors is None else super().batch_assigner(size)
+        return step
 
     def swap_search(self, labels: Ints, totals: Totals) -> SwapSearch | None:
         return (
@@ -144,9 +154,6 @@ class Dense(Data):
         for _ in label_once(self._source, centers, labels, reused=False):
             pass
         return labels
-
-    def inertia(self, centers: Doubles) -> float:
-        return weighted_sum(label_and_measure(self._source, centers)[1], self.weights)
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         return all_distances(self._source, centers, dtype)

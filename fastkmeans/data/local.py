@@ -3,30 +3,34 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from fastkmeans.data.base import Access, Data
 from fastkmeans.data.dense import Dense
+from fastkmeans.data.numeric import check_finite, check_numbers
 from fastkmeans.data.sparse import Sparse
 from fastkmeans.data.spherical import Spherical
+from fastkmeans.errors import NotNumericError
 from fastkmeans.kernels.rows import Doubles
 
+ALL_ZERO = "Sample weights must contain at least one non-zero number: sample_weight is all zero."
 
-def check_weights(sample_weight: Any, n: int, *, whole: bool = True) -> Doubles | None:
-    """A float64 copy of the weights. Those of a part of the rows, unlike the whole, may all be zero."""
+
+def check_weights(sample_weight: Any, n: int, first_row: int | None = None) -> Doubles | None:
+    """A float64 copy of the weights. Those of a chunk, which has a `first_row`, may all be zero."""
     if sample_weight is None:
         return None
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n, sample_weight)
-    weights: Doubles = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, order="C", copy=True, input_name="sample_weight"
-    )
-    if weights.shape != (n,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}!")
+    values = check_numbers(np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight, "sample_weight")
+    if np.shape(values) != (n,):
+        raise ValueError(f"sample_weight.shape == {np.shape(values)}, expected {(n,)}!")
+    if values.dtype.kind not in "fiub":
+        raise NotNumericError(f"Input sample_weight must hold real numbers, not {values.dtype}.")
+    check_finite(values, "sample_weight", first_row or 0)
+    weights = np.array(values, np.float64, order="C")
     if weights.min() < 0:
-        raise ValueError(f"Negative values in data passed to `sample_weight`, first at row {(weights < 0).argmax()}.")
-    if whole and not weights.any():
-        raise ValueError("Sample weights must contain at least one non-zero number: sample_weight is all zero.")
+        row = (first_row or 0) + (weights < 0).argmax()
+        raise ValueError(f"Negative values in data passed to `sample_weight`, first at row {row}.")
+    if first_row is None and not weights.any():
+        raise ValueError(ALL_ZERO)
     return weights
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastkmeans.data.base import Data, Run, Seeder
+from fastkmeans.data.sampling import Sample
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.totals import Totals
 
@@ -63,8 +64,8 @@ class Spherical(Data):
     def take(self, indices: Longs) -> Doubles:
         return self._rows.take(indices)
 
-    def subset(self, indices: Longs, *, weighted: bool = True) -> Data:
-        return Spherical(self._rows.subset(indices, weighted=weighted), np.flatnonzero(np.isin(indices, self._blank)))
+    def subset(self, sample: Sample) -> Data:
+        return Spherical(self._rows.subset(sample), np.flatnonzero(np.isin(sample.indices, self._blank)))
 
     def seeder(self, n_trials: int) -> Seeder:
         return self._rows.seeder(n_trials)
@@ -85,7 +86,7 @@ class Spherical(Data):
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:
         distances, indices = self._rows.nearest(directions(centers), count)
-        for c in range(count):
+        for c in range(count if len(self._blank) else 0):
             indices[self._blank, c] = c
         return self._as_cosine(distances), indices
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from fastkmeans.engine import planner
 from fastkmeans.engine.coding import Coder
+from fastkmeans.engine.distances import PlainScreen
 from fastkmeans.engine.narrow import NarrowScreen
 from fastkmeans.engine.source import NATIVE, Source, as_rows
 from fastkmeans.engine.wide import WideScreen
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels import exact
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Rows
+from fastkmeans.parallel import brief
 
 EXPECTED_PASSES = 20
 FEW_ROWS = 16
@@ -50,12 +52,14 @@ class DirectScreen:
         return True
 
     def assign(self, rows: Rows, labels: Ints, *, labelled: bool) -> int:
-        return self._source.run(self._assign, (self._centers, labels), 16, self._cost, block=rows)
+        return self._source.run(self._assign, (self._centers, labels), brief(16, self._cost), self._cost, block=rows)
 
 
 def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused: bool, bounded: bool) -> Screen:
     if plan.kind == "direct":
         return DirectScreen(source, plan.cost)
+    if plan.kind == "plain":
+        return PlainScreen(source, len(centers), plan.cost)
     if plan.kind.startswith("wide"):
         return WideScreen(
             Coder(source, int8=plan.kind == "wide int8", cached=reused), centers, plan.cost, bounded=bounded
@@ -109,7 +113,7 @@ def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) 
 def _sweep(source: Source, screen: Screen, blocks: Iterator[Rows], labels: Ints, *, labelled: bool) -> Iterator[Rows]:
     for rows in blocks:
         if screen.assign(rows, labels, labelled=labelled):
-            raise not_finite(source.X)
+            raise NotFiniteError
         yield rows
 
 
@@ -135,7 +139,7 @@ class Follower:
             )
 
     def _is_too_coarse(self) -> bool:
-        """Centres can wander to where an integer screen no longer separates them."""
+        """Centres can wander to where a screen no longer separates them."""
         before, self._settled = self._settled, self._screen.settled
         self._waste += max((self._settled - before) * (30 + self._source.exact_cost) - self._usual_cost, 0)
         if self._waste < self._patience:
@@ -145,7 +149,7 @@ class Follower:
 
     def follow(self, centers: Doubles, radii: Doubles, wanted: Callable[[slice], bool]) -> Iterator[Rows]:
         """Yield, with their labels made right, the blocks that may have changed and those that are `wanted`."""
-        if self._kind is None or ("int" in self._kind and self._is_too_coarse()):
+        if self._kind is None or self._is_too_coarse():
             self._plan(centers)
         self._screen.aim(centers, radii)
         blocks = self._source.blocks(lambda rows: self._screen.is_due(rows, self._labels) or wanted(rows))

@@ -1,37 +1,45 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and the refusal of calls that need more."""
 
-import contextlib
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import proclimits
 from numpy.typing import DTypeLike, NDArray
+
+SMALL = 2**26  # bytes that are not worth a look at the limits
 
 
 def usable_memory() -> int:
-    """The least of the machine's memory, the container's limit and the process's own. Windows reports no limit."""
-    if sys.platform == "win32":
-        return sys.maxsize
-    import resource
+    """The least of the machine's memory, the limit of the container or job, and the process's own limits."""
+    container = proclimits.get_memory_budget()
+    limits = [sys.maxsize, proclimits.get_machine_memory_bytes(), container and container.limit]
+    if sys.platform != "win32":
+        import resource
 
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_DATA)[0]]
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limit for limit in limits if limit > 0)
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    return min(limit for limit in limits if limit and limit > 0)
 
 
-def require_room(shape: tuple[int, int], dtype: DTypeLike, what: str) -> None:
-    """The system may grant an array that is too large, and then kill the process that fills it."""
-    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    if size > 2**28 and size > usable_memory():
+def require_room(size: float, what: str, remedy: str = "Ask for less at a time.") -> None:
+    """The system may grant arrays that are too large, and then kill the process that fills them."""
+    if size > SMALL and size > (usable := usable_memory()):
         raise MemoryError(
-            f"{shape[0]:,} x {shape[1]:,} {what} need {size / 1e9:,.1f} GB, and this process may use "
-            f"{usable_memory() / 1e9:,.1f} GB. Ask for less at a time."
+            f"{what} need {size / 1e9:,.1f} GB, and this process may use {usable / 1e9:,.1f} GB. {remedy}"
         )
 
 
+def require_tables(count: float, k: int, d: int, more: float = 0) -> None:
+    """Room for `count` float64 tables of the centres' size, and `more` bytes."""
+    if (size := count * 8 * int(k) * d + more) > SMALL:
+        require_room(size, f"{k:,} centres of {d:,} columns and their working memory", "Use fewer of either.")
+
+
 def new_distances(n: int, count: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
-    require_room((n, count), dtype, "distances")
+    require_room(n * count * np.dtype(dtype).itemsize, f"{n:,} x {count:,} distances")
     return np.empty((n, count), dtype)
+
+
+def new_ranking(n: int, count: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    require_room(n * count * 16, f"{n:,} x {count:,} distances and their indices")
+    return np.empty((n, count)), np.empty((n, count), np.int64)

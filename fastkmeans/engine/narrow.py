@@ -12,7 +12,7 @@ from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Floats, Ints, Rows
 from fastkmeans.kernels.target import LANES
 from fastkmeans.kernels.tiles import FRESH, RUN, STEP, TILE, Grid
-from fastkmeans.parallel import ROUND_COST, THREAD_COST, count_threads
+from fastkmeans.parallel import THREAD_COST, brief, count_threads
 
 GRAIN, MIN_ANCHORED_GRAIN = 16384, 4096
 TILE_BYTES = 2**14  # a larger tile no longer stays in the L1 cache beside the centres
@@ -35,7 +35,7 @@ def caches_words(source: Source, *, int16: bool) -> bool:
 
 def anchored_grain(source: Source, k: int, cost: float) -> int:
     """The rows that are grouped together: many for each anchor, in equal shares for the threads, and brief enough."""
-    wanted = min(max(ROWS_PER_ANCHOR * k, MIN_ANCHORED_GRAIN), int(ROUND_COST / cost) + 1)
+    wanted = brief(max(ROWS_PER_ANCHOR * k, MIN_ANCHORED_GRAIN), cost)
     threads = count_threads(source.n_jobs) if source.n * cost > THREAD_COST else 1
     return round_up(source.n // round_up(source.n // wanted + 1, threads) + 1, TILE)
 
@@ -97,9 +97,7 @@ class NarrowScreen:
             drifts=np.zeros(round_up(k, LANES), np.float32),
         )
         self._grain = (
-            anchored_grain(source, k, cost)
-            if anchored
-            else round_up(min(GRAIN, n // 24 + 1, int(ROUND_COST / cost) + 1), TILE)
+            anchored_grain(source, k, cost) if anchored else round_up(brief(min(GRAIN, n // 24 + 1), cost), TILE)
         )
         self._assign = source.task(kernels.assign, partial(_new_scratch, d, k, self._grain, int16))
         self._aim, self._aimed = Pinned(margins.aim), False

@@ -7,7 +7,7 @@ import numpy as np
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.distances import lay_out
 from fastkmeans.engine.source import Source
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels import distances as kernels
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.kernels.target import LANES, TILE_ROWS
@@ -43,7 +43,7 @@ def distance_sums(source: Source, labels: Longs) -> Iterator[Doubles]:
     while start < len(owners):
         stop = min(start + step, int(np.searchsorted(owners, owners[start] + MAX_RUNS)))
         slots, limits = firsts[start:stop, None] + np.arange(LANES), ends[start:stop, None]
-        panels = lay_out(source.take(order[np.minimum(slots, limits - 1).ravel()]), dtype).panels
+        panels = lay_out(source.take(order[np.minimum(slots, limits - 1).ravel()]), dtype)[0].panels
         runs = np.cumsum(np.bincount(owners[start:stop] - owners[start]))
         segments, sums = (
             kernels.Segments(panels, (slots < limits).astype(dtype).ravel(), runs),
@@ -51,7 +51,7 @@ def distance_sums(source: Source, labels: Longs) -> Iterator[Doubles]:
         )
         source.run(task, (segments, sums), 256, len(panels) * (d + 10) * panels.itemsize / 5)
         if not sums.max() < np.inf:
-            raise not_finite(source.X)
+            raise NotFiniteError
         sums[0] += carried
         finished = stop == len(owners) or owners[stop] != owners[stop - 1]
         carried = np.zeros(source.n) if finished else sums[-1]

@@ -7,16 +7,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastkmeans.engine import narrow, wide
-from fastkmeans.engine.distances import all_distances
+from fastkmeans.engine import distances, narrow, wide
 from fastkmeans.engine.source import Source
+from fastkmeans.kernels.codes import slack
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.kernels.target import HAS_INT8_DOT, LANES, PANEL
 from fastkmeans.kernels.tiles import GRID_RADIUS
 
-Kind = Literal["direct", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
+Kind = Literal["direct", "plain", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
 
 SETUP_COST = 300_000  # of a screen, which takes about 80 us to set up
+PLAIN_SETUP_COST = 40_000
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
 SAMPLING_COST_PER_VALUE = 2000  # of the centres, which that look lays out and measures
 SWITCH_GAIN = 1.5
@@ -43,6 +44,7 @@ class Outlook(NamedTuple):
     nearby: float  # centres near enough to its anchor to matter
     int16: float  # float64 distances after each coarse screen
     int8: float
+    products: float = 0.0  # the same after float32 products, which are coarse for rows far from the origin
 
 
 def _contenders(floors: Doubles, ceilings: Doubles) -> float:
@@ -52,18 +54,18 @@ def _contenders(floors: Doubles, ceilings: Doubles) -> float:
 
 def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
     (k, d), sample = centers.shape, source.sample
-    distances = all_distances(Source(sample, 1, reused=False), centers, np.float64)
-    anchors = distances if labelled else distances[:, :: k // narrow.pivot_count(k) or 1]
-    nearby = (distances < ANCHOR_REACH * anchors.min(axis=1, keepdims=True)).sum(axis=1).mean()
+    gaps = distances.all_distances(Source(sample, 1, reused=False), centers, np.float64)
+    anchors = gaps if labelled else gaps[:, :: k // narrow.pivot_count(k) or 1]
+    nearby = (gaps < ANCHOR_REACH * anchors.min(axis=1, keepdims=True)).sum(axis=1).mean()
 
     offsets = np.vstack([sample, centers]) - source.center_frame.origin[:d]
     lengths, peaks = np.sqrt(np.einsum("ij,ij->i", offsets, offsets)), np.abs(offsets).max(axis=1)
     on_grid = max(lengths.max(), source.reach / source.frame.scale) / GRID_RADIUS * (0.8 * d**0.5 + 2)
     residuals, rows = peaks * (d / 12) ** 0.5 / 127, len(sample)
     in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
-    squares = distances**2
-    int16 = _contenders(distances - on_grid, distances + on_grid)
-    return Outlook(float(nearby), int16, _contenders(squares - in_codes, squares + in_codes))
+    squares, rounding = gaps**2, slack.py_func(d) * np.add.outer(lengths[:rows] ** 2, lengths[rows:] ** 2)  # type: ignore[attr-defined]
+    int8, products = (_contenders(squares - error, squares + error) for error in (in_codes + rounding, rounding))
+    return Outlook(float(nearby), _contenders(gaps - on_grid, gaps + on_grid), int8, products)
 
 
 def _has_far_centers(source: Source, centers: Doubles) -> bool:
@@ -114,10 +116,16 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
         grouping = 12 + search + k * (1.5 * (d + 3) * anchors + 1.5 / LANES) / LANES
         fill = 1 + 1.5 * LANES * anchors / due  # the last tile of each anchor is part empty
         costs["anchored"], costs["anchored int16"] = due * (float32 * fill + grouping), due * (int16 * fill + grouping)
-    costs["wide"] = due * (d / 4 + read) + wide.tile_cost(d, met, int8=False)
+    costs["wide"] = (
+        due * (d / 4 + read) + wide.tile_cost(d, met, int8=False) + outlook.products * wide.settling_cost(source)
+    )
     if int8_usable(d):
         coded = (40 + d / 6 + read) / passes + read / source.dtype.itemsize * (passes > 1)
-        settling = outlook.int8 * (20 + source.exact_cost) + min(outlook.int8 / 2, 1) * (60 + read * (passes > 1))
+        settling = (
+            outlook.int8 * (20 + source.exact_cost)
+            + outlook.products * wide.settling_cost(source)
+            + min(outlook.int8 / 2, 1) * (60 + read * (passes > 1))
+        )
         by_center = 0.5 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
         costs["wide int8"] = by_center * (wide.tile_cost(d, met, int8=True) + coded + settling)
     if d > MAX_INTEGER_COLUMNS:
@@ -140,11 +148,27 @@ def plan(
     The `current` kind is kept unless another is far cheaper, since a change loses the bounds.
     """
     k = len(centers)
-    direct = Plan("direct", k * source.exact_cost + source.read_cost)
-    if k == 1 or source.n < 8 or direct.cost < _least_screening_cost(source, k, labelled=labelled, prepared=prepared):
+    direct, once = (
+        Plan("direct", k * source.exact_cost + source.read_cost),
+        passes == 1 and not labelled and not prepared,
+    )
+    if k == 1 or source.n < 8:
+        return direct
+    least = direct.cost  # of a row without a screen that needs a frame, with its share of setting up
+    if (
+        once
+        and (plain := distances.tile_cost(source, k)) + (setup := (PLAIN_SETUP_COST + 4 * k * source.d) / source.n)
+        < least
+    ):
+        direct, least = Plan("plain", plain), plain + setup
+    if least < _least_screening_cost(source, k, labelled=labelled, prepared=prepared):
         return direct
     outlook = _foresee(source, centers, 10 if prepared else passes, labelled=labelled)
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind
-    return Plan(kind, costs[kind])
+    return (
+        direct
+        if once and least < costs[kind] + (SETUP_COST / 2 + 8 * k * source.d) / source.n
+        else Plan(kind, costs[kind])
+    )

@@ -8,7 +8,7 @@ from fastkmeans.engine import planner
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import Source
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels import seeding as kernels
 from fastkmeans.kernels.jit import Pinned
 from fastkmeans.kernels.rows import Doubles, Floats, Longs
@@ -111,7 +111,7 @@ class Seeder:
         drawn = np.empty(len(fractions), np.int64)
         self._draw(self._potential, fractions, self._running, drawn)
         if not self._running[-1] < np.inf:
-            raise not_finite(self._source.X)
+            raise NotFiniteError
         if self._running[-1] == 0:  # every row sits on a seed
             weights = self._potential.weights
             drawn[:] = (weights > 0).argmax() if len(weights) else 0
@@ -121,7 +121,7 @@ class Seeder:
         best = self._race(trials) if self._n_seeds else 0
         self._measure(trials[best // MARKS * MARKS :], 1 << best % MARKS, self._n_seeds)
         if self._n_seeds == 0 and not self._potential.sums.sum() < np.inf:
-            raise not_finite(self._source.X)
+            raise NotFiniteError
         self._n_seeds += 1
         return best
 

@@ -1,6 +1,5 @@
 """A dense array of any dtype and layout, presented as blocks that kernels can read."""
 
-import functools
 import math
 import mmap
 from collections.abc import Callable, Iterator
@@ -10,18 +9,20 @@ import numpy as np
 
 from fastkmeans.engine.arrays import read_only, round_up
 from fastkmeans.engine.capacity import usable_memory
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels import layout
 from fastkmeans.kernels.codes import Codes
 from fastkmeans.kernels.rows import Array, Doubles, Frame, Longs, Rows
 from fastkmeans.kernels.seeding import BLOCK
 from fastkmeans.kernels.target import PANEL
+from fastkmeans.lazy import lazy
 from fastkmeans.parallel import Task
 
 NATIVE = tuple(np.dtype(dtype) for dtype in (np.float64, np.float32, np.float16, np.uint8))
 MIN_BUDGET = 256 * 2**20
 BLOCK_BYTES = 8 * 2**20
 MIN_SAMPLE = 16
+FAR_ROW = 32  # times the median distance; an origin between such rows and the rest would cost both 10 bits of a square
 GOLDEN_STEPS = np.arange(64) * 0.6180339887498949 % 1
 
 
@@ -31,7 +32,7 @@ def _narrowest_native(X: Any) -> np.dtype[Any]:
         return np.dtype(f"f{min(X.dtype.itemsize, 8)}")
     if X.dtype.kind == "b" or X.dtype == np.uint8:
         return np.dtype(np.uint8)
-    if not isinstance(X, np.ndarray) or isinstance(X, np.memmap):  # its range is not worth a pass over a disk
+    if not isinstance(X, np.ndarray) or _is_mapped(X):  # its range is not worth a pass over a disk
         return np.promote_types(X.dtype, np.float32).newbyteorder("=")
     low, high = int(X.min()), int(X.max())
     if low >= 0 and high <= 255:
@@ -42,6 +43,19 @@ def _narrowest_native(X: Any) -> np.dtype[Any]:
 
 def as_rows(values: Array, first: int = 0, factors: Doubles | None = None) -> Rows:
     return Rows(read_only(values, np.uint16 if values.dtype.char == "e" else None), first, factors)
+
+
+def native_dtypes(dtype: np.dtype[Any]) -> set[np.dtype[Any]]:
+    """Those in which kernels may read an array of this dtype: for integers, it depends on their range."""
+    peaks = [0]
+    if dtype.kind in "iu":
+        peaks += [min(peak, np.iinfo(dtype).max) * sign for peak in (2**8, 2**12, 2**25) for sign in (1, -1)]
+    found = {_narrowest_native(np.array(peak, dtype)) for peak in peaks if peak >= 0 or dtype.kind == "i"}
+    return (
+        found | {np.promote_types(dtype, np.float32).newbyteorder("=")}
+        if dtype.kind in "iu" and dtype != np.uint8
+        else found
+    )
 
 
 def _is_mapped(X: Any) -> bool:
@@ -130,7 +144,7 @@ class Source:
             args = (read_only(self.X, np.uint8), np.ascontiguousarray(indices, np.int64), out.view(np.uint8))
             self._gather.run(args, range(0, len(indices), 2**16 // width + 1), 30 + width / 2)
 
-    @functools.cached_property
+    @lazy
     def _gather(self) -> Task:
         return self.task(layout.gather)
 
@@ -148,21 +162,25 @@ class Source:
         rows = np.ascontiguousarray(self.gather(indices), np.float64)
         return rows if self.factors is None else rows * self.factors[indices, None]
 
-    @functools.cached_property
+    @lazy
     def sample(self) -> Doubles:
         """A few rows from all over X. Steps of the golden ratio fall in with no period of the data."""
         positions = GOLDEN_STEPS[: min(self.n, max(MIN_SAMPLE, self.n // 512))]
         sample = self.take((positions * self.n).astype(np.int64))
         if not np.abs(sample).max() < 1e154:
-            raise not_finite(self.X)
+            raise NotFiniteError
         return sample
 
-    @functools.cached_property
+    @lazy
     def frame(self) -> Frame:
-        """Centred on the typical row and scaled to its size, whatever a few outliers do."""
-        sample = self.sample
-        sizes = np.abs(sample - sample.sum(axis=0) / len(sample)).max(axis=1)
-        typical = sample[sizes.argsort()[: len(sample) - len(sample) // 8]]
+        """Centred on the typical row and scaled to its size, whatever outliers or a minority of far rows do."""
+        sample, count = self.sample, len(self.sample)
+        middle = sample[np.abs(sample - sample.sum(axis=0) / count).max(axis=1).argmin()]
+        sizes = np.abs(sample - middle).max(axis=1)
+        order = sizes.argsort()[: count - count // 8]
+        if sizes[order[-1]] > FAR_ROW * sizes[order[count // 2]] > 0:
+            order = order[sizes[order] <= FAR_ROW * sizes[order[count // 2]]]
+        typical = sample[order]
         origin = np.zeros(
             self.d + PANEL, np.float64 if self.dtype == np.float64 or self.factors is not None else np.float32
         )
@@ -171,12 +189,12 @@ class Source:
         limit = 400 if origin.dtype == np.float64 else 120
         return Frame(origin, 2.0 ** min(max(-math.frexp(size)[1], -limit), limit))
 
-    @functools.cached_property
+    @lazy
     def center_frame(self) -> Frame:
         """The same frame, for float64 centres."""
         return Frame(self.frame.origin.astype(np.float64), self.frame.scale)
 
-    @functools.cached_property
+    @lazy
     def reach(self) -> float:
         """A length in the frame that few rows exceed."""
         offsets = self.sample - self.frame.origin[: self.d]

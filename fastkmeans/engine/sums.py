@@ -4,7 +4,7 @@ import numpy as np
 
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.source import Source
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels import sums as kernels
 from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.totals import Totals
@@ -56,7 +56,7 @@ class Sums:
         for _ in range(MAX_REBUILDS):
             worn = self._summarise.run((self._ledger, centers, means, summary), range(0, len(centers), 8), cost)
             if worn < 0:
-                raise not_finite(self._source.X)
+                raise NotFiniteError
             if worn == 0 or not self._repaired or not self._rebuild(summary[kernels.WORN], means):
                 break
         self._moving, self._moved = moved / self._source.n, 0
@@ -69,6 +69,13 @@ class Sums:
             summary[kernels.SHIFTS],
             moved,
         )
+
+    def absorb(self, centers: Doubles, absorbed: Doubles) -> Totals:
+        """The totals, after which each centre moves to the mean of its rows and of the weight that it has absorbed."""
+        totals, (k, d) = self.totals(centers), centers.shape
+        args = (totals.means, totals.weights, absorbed, centers)
+        self._source.task(kernels.blend).run(args, range(0, k, 1 + 4096 // d), d)
+        return totals._replace(means=centers)
 
     def _rebuild(self, flags: Doubles, means: Doubles) -> bool:
         """Sum the worn clusters afresh about their means. Returns False if that could change nothing."""

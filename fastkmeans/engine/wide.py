@@ -6,7 +6,7 @@ import numpy as np
 
 from fastkmeans.engine.arrays import aligned, round_up
 from fastkmeans.engine.coding import Coder
-from fastkmeans.engine.source import as_rows
+from fastkmeans.engine.source import Source, as_rows
 from fastkmeans.kernels import wide as kernels
 from fastkmeans.kernels.groups import WORD, Bounds, Centers, add_travel, is_due
 from fastkmeans.kernels.jit import Pinned
@@ -23,6 +23,11 @@ MIN_GROUP_WORK = 24  # multiply-adds per lane that a group should cost, lest its
 def tile_cost(d: int, k: float, *, int8: bool) -> float:
     """The cost of comparing one encoded row with k centres."""
     return 110 + -(-k // PANEL) * (d / (4 if int8 else 1) + 16) * 9.5 / LANES
+
+
+def settling_cost(source: Source) -> float:
+    """The cost of one rival in a close call that only float64 decides."""
+    return 40 + 2 * source.exact_cost
 
 
 def order_by_neighbourhood(points: Doubles, span: int) -> Ints:

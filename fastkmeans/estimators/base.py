@@ -1,6 +1,7 @@
 """What every estimator with centres shares: first centres before a fit, and all that follows one."""
 
 import contextlib
+import importlib.util
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -16,9 +17,13 @@ from sklearn.utils.validation import check_is_fitted
 from fastkmeans.algorithms.lloyd import Solution
 from fastkmeans.algorithms.seeding import Random, Seeds, choose_seeds
 from fastkmeans.data.base import Access, Data
+from fastkmeans.data.numeric import column_names
+from fastkmeans.data.sparse import Columns, drop_empty_columns
 from fastkmeans.engine.assigner import label_few
 from fastkmeans.estimators.inputs import (
     check_centers,
+    check_enough_rows,
+    check_room,
     check_rows,
     is_lazy,
     is_plain,
@@ -27,13 +32,15 @@ from fastkmeans.estimators.inputs import (
     result_dtype,
     to_host,
 )
+from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, is_array_like
 from fastkmeans.kernels.rows import Array, Doubles
+from fastkmeans.pickling import Versioned
 
 READING = ("n_jobs", "metric", "device", "memory_limit")  # the parameters that still matter after a fit
 
 
-class Clusterer(ClusterMixin, BaseEstimator):
+class Clusterer(Versioned, ClusterMixin, BaseEstimator):
     """A model whose fit is all or nothing."""
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
@@ -47,15 +54,21 @@ class Clusterer(ClusterMixin, BaseEstimator):
         return Access(self.n_jobs, reused)
 
     @contextlib.contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Check the parameters, and leave the model as it was if the fit fails or is interrupted."""
+    def _fitting(self, X: Any, *, reset: bool = True) -> Iterator[Any]:
+        """Check the parameters and yield X's rows. The model stays as it was if the fit fails or is interrupted."""
         before = self.__dict__.copy()
         check_parameters(type(self).__name__, before, self._rules)
         try:
-            yield
+            with locating(rows := check_rows(X, self, reset=reset), X):
+                yield rows
         except BaseException:
             self.__dict__ = before
             raise
+
+
+def check_width(rows: Any, centers: Doubles) -> None:
+    if rows.shape[1] != centers.shape[1]:
+        raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
 
 
 def warn_if_too_few(distinct: int, k: int) -> None:
@@ -84,14 +97,14 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         -------
         labels : int32 array of shape (n_samples,)
         """
-        fitted, access = vars(self), self._access(reused=False)
+        fitted, access = vars(self), self._reading()
         if is_plain(X) and "feature_names_in_" not in fitted and not access.cosine and access.device == "cpu":
             labels = label_few(X, fitted.get("cluster_centers_"))
             if labels is not None:
                 return labels
         # Sparse rows touch few of the centres' values, so widening them all would be most of the work.
-        _, data, centers = self._open(X, copy=access.cosine or not issparse(X))
-        return data.predict(centers)
+        with self._open(X, access, copy=access.cosine or not issparse(X)) as (_, data, centers):
+            return data.predict(centers)
 
     def transform(self, X: ArrayLike) -> Any:
         """Give the distance from each row to each centre: Euclidean, or 1 - cosine for that metric.
@@ -105,10 +118,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         distances : array of shape (n_samples, n_clusters)
             float32 if X and the centres both are, else float64.
         """
-        rows, data, centers = self._open(X)
-        return data.distances(
-            centers, np.promote_types(result_dtype(rows), result_dtype(np.asarray(to_host(self.cluster_centers_))))
-        )
+        with self._open(X, self._reading()) as (rows, data, centers):
+            published = result_dtype(np.asarray(to_host(self.cluster_centers_)))
+            return data.distances(centers, np.promote_types(result_dtype(rows), published))
 
     def nearest(self, X: ArrayLike, n: int = 1) -> tuple[Any, Any]:
         """Find each row's n nearest centres, exactly, without a table of all distances.
@@ -127,10 +139,10 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             The lower index comes first on a tie.
         """
         check_parameters("nearest", {"n": n}, {"n": COUNT})
-        _, data, centers = self._open(X)
-        if n > len(centers):
-            raise ValueError(f"n={n} should be <= the number of centres, {len(centers)}.")
-        return data.nearest(centers, int(n))
+        with self._open(X, self._reading()) as (_, data, centers):
+            if n > len(centers):
+                raise ValueError(f"n={n} should be <= the number of centres, {len(centers)}.")
+            return data.nearest(centers, int(n))
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Give the opposite of the inertia of X.
@@ -145,8 +157,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         -------
         score : float
         """
-        _, data, centers = self._open(X, sample_weight)
-        return -data.inertia(centers)
+        with self._open(X, self._reading(), sample_weight) as (_, data, centers):
+            return -data.inertia(centers)
 
     def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
         """Fit, and return `labels_`."""
@@ -162,29 +174,49 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """Lazy labels are left out: they are a recipe that holds X and the engine."""
-        return {
-            name: value for name, value in super().__getstate__().items() if not (name == "labels_" and is_lazy(value))
-        }
+        """A Dask array is stored as its values and chunks, which outlast any version of Dask."""
+        state = super().__getstate__()
+        if is_lazy(labels := state.get("labels_")):
+            state["labels_"], state["_label_chunks"] = labels.compute(scheduler="synchronous"), labels.chunks[0]  # type: ignore[union-attr]
+        return state
+
+    def _restore(self, state: dict[str, Any], version: int) -> None:
+        if (chunks := state.pop("_label_chunks", None)) and importlib.util.find_spec("dask"):
+            from fastkmeans.data.chunks import hold_labels
+
+            state["labels_"] = hold_labels(state["labels_"], chunks)
+        super()._restore(state, version)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _open(
-        self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, copy: bool = True
-    ) -> tuple[Any, Data, Doubles]:
+    def _reading(self) -> Access:
+        """How a fitted model reads rows. Its parameters may have been set since the fit."""
+        check_parameters(type(self).__name__, {name: vars(self)[name] for name in READING if name in vars(self)})
+        return self._access(reused=False)
+
+    def _checked_centers(self, *, copy: bool = True) -> Doubles:
+        """People assign to `cluster_centers_`, so it is input like any other."""
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
-        access = self._access(reused=False)
-        check_parameters(type(self).__name__, {name: vars(self)[name] for name in READING if name in vars(self)})
-        # People assign to cluster_centers_, so it is input like any other.
-        centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_", copy=copy)
+        names = vars(self).get("feature_names_in_")
+        centers = check_centers(self.cluster_centers_, None, None, "cluster_centers_", copy=copy, names=names)
         self.__dict__.setdefault("n_features_in_", centers.shape[1])
-        rows = check_rows(X, self, reset=False)
-        if rows.shape[1] != centers.shape[1]:
-            raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
-        return rows, open_data(rows, sample_weight, access), centers
+        return centers
+
+    @contextlib.contextmanager
+    def _open(
+        self, X: Any, access: Access, sample_weight: ArrayLike | None = None, *, copy: bool = True
+    ) -> Iterator[tuple[Any, Data, Doubles]]:
+        centers, rows = self._checked_centers(copy=copy), check_rows(X, self, reset=False)
+        check_width(rows, centers)
+        with locating(rows, X):
+            yield (
+                rows,
+                open_data(rows, sample_weight, access._replace(names=column_names(X)) if is_lazy(X) else access),
+                centers,
+            )
 
     def _count_starts(self, default: int) -> int:
         """Resolve `n_init`; `default` is for "auto" with a cheap, random `init`."""
@@ -204,10 +236,21 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         if isinstance(self.init, str):
             return choose_seeds(data, k, random, self.init, **options)
         centers = self.init if is_array_like(self.init) else self.init(rows, k, random_state=random)
-        return Seeds(check_centers(centers, k, data.shape[1]))
+        return Seeds(check_centers(centers, k, data.shape[1], names=vars(self).get("feature_names_in_")))
 
-    def _publish(self, solution: Solution, rows: Any) -> None:
+    def _narrow(self, rows: Any, k: int, access: Access, tables: int = 0) -> tuple[Any, Columns]:
+        """The columns to fit on, if there are enough rows and memory. A given start may have values in any column."""
+        check_enough_rows(rows.shape[0], k)
+        rows, columns = drop_empty_columns(rows) if isinstance(self.init, str) else (rows, Columns(None, rows.shape[1]))
+        check_room(rows, k, access, tables, columns.width)
+        return rows, columns
+
+    def _publish(self, solution: Solution, rows: Any, columns: Columns | None = None) -> None:
         warn_if_too_few(int(np.count_nonzero(solution.totals.weights)), len(solution.centers))
-        self.cluster_centers_ = like_rows(solution.centers, rows)
-        self.labels_ = solution.labels
-        self.inertia_ = solution.totals.inertia
+        centers, labels = like_rows(solution.centers, rows), solution.labels
+        if is_lazy(labels):
+            from fastkmeans.data.chunks import fetch_labels
+
+            labels = fetch_labels(labels, len(centers))
+        self.cluster_centers_ = centers if columns is None else columns.widen(centers)
+        self.labels_, self.inertia_ = labels, solution.totals.inertia

@@ -10,7 +10,7 @@ from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
 from fastkmeans.algorithms.seeding import Random, Seeds
 from fastkmeans.data.base import Data
 from fastkmeans.estimators.base import CenterModel
-from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, require_in_memory, result_dtype
+from fastkmeans.estimators.inputs import open_data, require_in_memory, result_dtype
 from fastkmeans.estimators.parameters import CALLABLE, COUNT, RULES, make_random, one_of
 from fastkmeans.kernels.rows import Longs
 
@@ -31,7 +31,7 @@ class BisectingKMeans(CenterModel):
     tol : float, default=1e-4
         These four are for each split. `tol` is a share of the split cluster's variance, summed over the columns.
     bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default="biggest_inertia"
-        Which cluster to split next.
+        Which cluster to split next: that of the largest inertia, or of the largest total weight.
 
     Attributes
     ----------
@@ -75,10 +75,10 @@ class BisectingKMeans(CenterModel):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres. The parameters are those of `KMeans.fit`, with X in memory."""
-        with self._fitting():
-            rows = require_in_memory(check_rows(X, self), "BisectingKMeans")
-            check_enough_rows(rows.shape[0], self.n_clusters)
-            data, random = open_data(rows, sample_weight, self._access(reused=True)), make_random(self.random_state)
+        with self._fitting(X) as rows:
+            access, random = self._access(reused=True), make_random(self.random_state)
+            rows, columns = self._narrow(require_in_memory(rows, "BisectingKMeans"), self.n_clusters, access)
+            data = open_data(rows, sample_weight, access)
             settings = Settings(self.max_iter, self.tol * rows.shape[1], np.dtype(np.float64), bool(self.verbose))
 
             def split(part: Data, indices: Longs) -> Solution:
@@ -93,7 +93,7 @@ class BisectingKMeans(CenterModel):
                 return best
 
             centers = bisect(data, int(self.n_clusters), split, by_size=self.bisecting_strategy == "largest_cluster")
-            self._publish(conclude(data.start(), centers.astype(result_dtype(rows)), []), rows)
+            self._publish(conclude(data.start(), centers.astype(result_dtype(rows)), []), rows, columns)
         return self
 
     def _two_seeds(self, rows: Any, indices: Longs, part: Data, random: Random) -> Seeds:

@@ -4,6 +4,7 @@ NaN and infinity in X are the exception: kernels are safe with them and report t
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -13,12 +14,20 @@ from sklearn.utils.validation import check_array, validate_data
 
 from fastkmeans.data.base import Access, Data
 from fastkmeans.data.local import check_weights, open_local
+from fastkmeans.data.numeric import check_finite, check_numbers, column_names, dates_error
 from fastkmeans.data.sparse import canonical
+from fastkmeans.engine.capacity import require_tables
+from fastkmeans.errors import NotNumericError, first_bad_value
 from fastkmeans.kernels.rows import Array, Doubles
+from fastkmeans.parallel import count_threads
 
 # Arrays of these dtypes pass as they are; any other becomes the first.
 KEPT_DTYPES = [np.dtype(code) for code in "dfe?bBhHiIqQ"]
 ELSEWHERE = ("dask", "h5py", "zarr")
+# What a fit holds at its peak, beyond X and the caches: float64 tables of the centres' size, and bytes for each row.
+DENSE_TABLES, SPARSE_TABLES = 7, 7
+DENSE_ROW_BYTES, SPARSE_ROW_BYTES = 12, 48
+SPARSE_COLUMN_BYTES = 48  # for each thread
 
 
 def _library(X: Any) -> str:
@@ -28,6 +37,11 @@ def _library(X: Any) -> str:
 
 def is_lazy(X: Any) -> bool:
     return _library(X) == "dask"
+
+
+def unwrap(values: Any) -> Any:
+    """The array inside an xarray `DataArray`, which may be lazy."""
+    return values.data if _library(values) == "xarray" and hasattr(type(values), "data") else values
 
 
 def to_host(values: Any) -> Any:
@@ -41,15 +55,20 @@ def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any
     """Check what can be known of rows that must stay where they are: on a disk, a cluster or a GPU."""
     rows = X
     if is_lazy(X):
-        from fastkmeans.data.cluster import as_row_chunks
+        from fastkmeans.data.chunks import as_row_chunks, with_sizes
 
         rows = as_row_chunks(X)
+        rows = with_sizes(rows) if reset and hasattr(rows, "chunks") else rows  # only a fit has to count the rows
     if len(getattr(rows, "shape", ())) != 2 or 0 in rows.shape:
         raise ValueError(f"Expected a 2D array with at least one row and one column, got {X!r}.")
+    if getattr(rows.dtype, "kind", None) in ("M", "m"):
+        raise dates_error("Input X")
     if rows.is_complex() if _library(X) == "torch" else rows.dtype.kind not in "fiub":
-        raise TypeError(f"Input X must hold real numbers, not {rows.dtype}.")
+        raise NotNumericError(f"Input X must hold real numbers, not {rows.dtype}.")
     if estimator is not None:
-        template = X.head(0) if hasattr(X, "columns") else np.empty((0, rows.shape[1]))
+        template = np.empty((0, rows.shape[1]))
+        if (names := column_names(X)) is not None:
+            template = sys.modules["pandas"].DataFrame(template, columns=names)
         validate_data(estimator, template, reset=reset, skip_check_array=True)
     return rows
 
@@ -71,11 +90,10 @@ def _is_plain_frame(X: Any) -> bool:
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
     """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
+    X = X if type(X) is np.ndarray else unwrap(X)
     if _library(X) in ELSEWHERE or (_library(X) == "torch" and X.is_cuda):
         return _check_in_place(X, estimator, reset)
     X = to_host(X)
-    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError("Input X contains masked values: drop or impute them.")
     if is_plain(X) or _is_plain_csr(X):
         # scikit-learn's checks take longer than predicting a row, and here they have nothing to find.
         named = hasattr(estimator, "feature_names_in_")
@@ -85,8 +103,9 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
             return X if isinstance(X, np.ndarray) else canonical(X)
     if _is_plain_frame(X):  # scikit-learn would question each column's dtype, at 6 us a column
         return np.asarray(X if estimator is None else validate_data(estimator, X, reset=reset, skip_check_array=True))
-    if getattr(getattr(X, "dtype", None), "kind", None) in ("M", "m"):
-        raise TypeError(f"Input X holds dates or durations ({X.dtype}): convert them to numbers.")
+    X = X if sparse.issparse(X) else check_numbers(X, "X")
+    if isinstance(X, np.ma.MaskedArray) and X.ndim == 2 and np.ma.is_masked(X) and (found := first_bad_value(X)):
+        raise found.error(None)
     dtype = None if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" else KEPT_DTYPES
     options = {"dtype": dtype, "ensure_all_finite": False, "accept_sparse": "csr"}
     X = (
@@ -118,13 +137,32 @@ def like_rows(values: Doubles, rows: Any) -> Any:
     return sys.modules["torch"].from_numpy(values).to(rows.device) if _library(rows) == "torch" else values
 
 
-def check_centers(centers: Any, k: int | None, d: int | None, name: str = "init", *, copy: bool = True) -> Doubles:
-    """A float64 copy of the centres, of the given shape. Without `copy`, float32 and float64 ones pass as they are."""
-    centers = to_host(centers)
-    plain = type(centers) is np.ndarray and centers.ndim == 2 and centers.size and centers.dtype.kind == "f"
-    if not (plain and np.isfinite(centers).all()):
-        centers = check_array(centers, accept_sparse=True, dtype=np.float64, input_name=name)
-        centers = centers.toarray() if hasattr(centers, "toarray") else centers
+def check_centers(
+    centers: Any,
+    k: int | None,
+    d: int | None,
+    name: str = "init",
+    *,
+    copy: bool = True,
+    names: Sequence[Any] | None = None,
+) -> Doubles:
+    """A float64 copy of the centres, of the given shape. Without `copy`, float32 and float64 ones pass as they are.
+
+    `names` are those of the rows' columns, which a frame of centres must not have in another order.
+    """
+    if not (type(centers) is np.ndarray and centers.ndim == 2 and centers.size and centers.dtype.kind == "f"):
+        own = column_names(centers)
+        if names is not None and own is not None and own != list(names) and set(own) == set(names):
+            raise ValueError(
+                f"The columns of {name} are in the order {own}, but those of X in the order {list(names)}."
+            )
+        centers = centers.toarray() if sparse.issparse(centers) else check_numbers(to_host(unwrap(centers)), name)
+        if isinstance(centers, np.ma.MaskedArray) and centers.ndim:
+            check_finite(centers, name)
+        centers = check_array(centers, dtype=np.float64, ensure_all_finite=False, input_name=name)
+    require_tables(copy, len(centers), centers.shape[1], centers.nbytes)
+    if not np.isfinite(centers).all():
+        check_finite(centers, name)
     for found, wanted, what in zip(centers.shape, (k, d), ("clusters", "features of the data"), strict=True):
         if wanted not in (None, found):
             raise ValueError(
@@ -138,8 +176,22 @@ def check_enough_rows(n: int, k: int) -> None:
         raise ValueError(f"n_samples={n} should be >= n_clusters={k}.")
 
 
+def check_room(rows: Any, k: int, access: Access, tables: int = 0, width: int = 0) -> None:
+    """Refuse a fit that memory cannot hold, with `tables` more of the centres' size and a result of this `width`."""
+    n, d = rows.shape
+    if sparse.issparse(rows):
+        tables, more = (
+            tables + SPARSE_TABLES,
+            SPARSE_ROW_BYTES * n + SPARSE_COLUMN_BYTES * d * count_threads(access.n_jobs),
+        )
+    else:
+        tables, more = tables + DENSE_TABLES, DENSE_ROW_BYTES * n * (not is_lazy(rows) and access.device == "cpu")
+    require_tables(tables + 2 * access.cosine, k, d, more + (width > d) * k * width * result_dtype(rows).itemsize)
+
+
 def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
     """The home for checked rows."""
+    sample_weight = unwrap(sample_weight)
     if access.device != "cpu":
         if not isinstance(X, np.ndarray) and _library(X) != "torch":
             raise TypeError(f"device={access.device!r} takes dense arrays and tensors, not {type(X).__name__}.")

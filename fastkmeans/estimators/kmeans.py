@@ -5,13 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.utils.validation import validate_data
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import Random, choose_seeds, spawn
 from fastkmeans.algorithms.sketch import sketch, training_rows
 from fastkmeans.data.base import Access, Data
-from fastkmeans.engine.capacity import require_room
+from fastkmeans.data.numeric import column_names
+from fastkmeans.engine.capacity import require_tables
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import (
     check_centers,
@@ -21,9 +24,12 @@ from fastkmeans.estimators.inputs import (
     open_data,
     result_dtype,
 )
+from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import borrow_random, check_parameters, make_random
 from fastkmeans.kernels.rows import Array, Longs
 from fastkmeans.progress import progress_bar
+
+KEPT_TABLES = 2  # a solution's centres and means, which stay while another is sought
 
 
 class KMeans(CenterModel):
@@ -129,6 +135,7 @@ class KMeans(CenterModel):
         Parameters
         ----------
         centers : array-like of shape (n_clusters, n_features)
+            A data frame's column names become `feature_names_in_`.
         **parameters
             Any but `n_clusters` and `init`, which come from the centres: a later `fit` starts from them.
 
@@ -138,10 +145,12 @@ class KMeans(CenterModel):
             It has `cluster_centers_` and `n_features_in_`, but no attribute that describes training rows.
         """
         exact = check_centers(centers, None, None, "centers")
-        model = cls(len(exact), init=exact, **parameters)
-        with model._fitting():
-            model.cluster_centers_ = like_rows(exact, centers if hasattr(centers, "dtype") else exact)
-            model.n_features_in_ = exact.shape[1]
+        published = like_rows(exact, centers if hasattr(type(centers), "dtype") or issparse(centers) else exact)
+        model = cls(len(exact), init=published, **parameters)  # one array for both, so that a pickle holds it once
+        check_parameters(cls.__name__, vars(model))
+        model.cluster_centers_, model.n_features_in_ = published, exact.shape[1]
+        if column_names(centers) is not None:
+            validate_data(model, centers, skip_check_array=True)
         return model
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -159,25 +168,29 @@ class KMeans(CenterModel):
         -------
         self : KMeans
         """
-        with self._fitting():
-            rows, k = check_rows(X, self), int(self.n_clusters)
-            check_enough_rows(rows.shape[0], k)
-            require_room((k, rows.shape[1]), np.float64, "values of centres")
-            n_starts = self._count_starts(default=10)
+        with self._fitting(X) as rows:
+            k, n_starts = int(self.n_clusters), self._count_starts(default=10)
+            access = self._access(reused=self.effort != "fast" or rows.shape[0] <= training_rows(k))
+            tables = KEPT_TABLES * (n_starts > 1) + {"standard": 0, "fast": 2, "best": 4 * KEPT_TABLES}[self.effort]
+            rows, columns = self._narrow(rows, k, access, tables)
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
-            reused = self.effort != "fast" or rows.shape[0] <= training_rows(k)
-            data = open_data(rows, sample_weight, self._access(reused=reused))
+            data = open_data(rows, sample_weight, access)
             if data.weights is not None and not data.weights.any():
                 raise ValueError("Every row of positive weight is zero, and metric='cosine' needs a direction.")
             steps = n_starts * (self.max_iter + k * isinstance(self.init, str))
             with progress_bar(self.progress, "KMeans", steps) as tick:
                 full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
                 settings = Settings(
-                    self.max_iter, self.tol, result_dtype(rows), bool(self.verbose), full_stop, tick=tick
+                    self.max_iter,
+                    self.tol * columns.share,
+                    result_dtype(rows),
+                    bool(self.verbose),
+                    full_stop,
+                    tick=tick,
                 )
-                self._publish(solution := self._solve(rows, data, n_starts, settings), rows)
+                self._publish(solution := self._solve(rows, data, n_starts, settings), rows, columns)
                 self._record(solution)
         return self
 
@@ -296,7 +309,9 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {np.size(x_squared_norms)} should be equal to the length of "
             f"n_samples {rows.shape[0]}."
         )
-    data = open_data(rows, sample_weight, Access(n_jobs))
-    seeds = choose_seeds(data, int(n_clusters), borrow_random(random_state), "k-means++", n_local_trials)
+    require_tables(2, n_clusters, rows.shape[1])
+    with locating(rows, X):
+        data = open_data(rows, sample_weight, Access(n_jobs))
+        seeds = choose_seeds(data, int(n_clusters), borrow_random(random_state), "k-means++", n_local_trials)
     assert seeds.indices is not None
     return seeds.centers.astype(result_dtype(rows)), seeds.indices

@@ -2,18 +2,19 @@
 
 import math
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, SURPRISE, Means, Schedule, descend, finish
-from fastkmeans.algorithms.seeding import Random, sample_rows, spawn
-from fastkmeans.data.base import Data
-from fastkmeans.estimators.base import CenterModel
+from fastkmeans.algorithms.minibatch import Schedule, descend, finish
+from fastkmeans.algorithms.seeding import Random, spawn
+from fastkmeans.algorithms.stream import Stream, find_lone_rows
+from fastkmeans.data.base import Data, LocalData, weighted_sum
+from fastkmeans.estimators.base import CenterModel, check_width
 from fastkmeans.estimators.inputs import (
     check_enough_rows,
-    check_rows,
+    check_room,
     like_rows,
     open_data,
     require_in_memory,
@@ -21,9 +22,9 @@ from fastkmeans.estimators.inputs import (
 )
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, NON_NEGATIVE, NONE, RULES, integer, make_random
 from fastkmeans.kernels.rows import Doubles
-from fastkmeans.totals import Totals
 
 SEED_TRIALS = 16  # for each seed; on a small sample they cost little more than 2 + log(k), and give better seeds
+MAX_RESEEDINGS = 2  # of a first batch with outliers; heavy tails would offer new ones for ever
 
 
 class MiniBatchKMeans(CenterModel):
@@ -48,6 +49,7 @@ class MiniBatchKMeans(CenterModel):
         How many seedings to compare before the one descent. "auto" is 3 for "random" or a callable, else 1.
     reassignment_ratio : float, default=0.01
         A centre with less than this share of the largest centre's weight is moved to a random row.
+        `partial_fit` spares a small cluster whose loss would cost more than an average cluster's inertia.
 
     Attributes
     ----------
@@ -60,6 +62,13 @@ class MiniBatchKMeans(CenterModel):
         The weight that each centre has absorbed.
     mean_error_ : float
         The recent mean squared distance of a row, against which `partial_fit` notices a new kind of rows.
+    n_samples_seen_ : int
+        The rows of positive weight in all batches so far.
+    stray_centers_ : ndarray of shape (at most 8, n_features)
+        Far groups of rows that `partial_fit` holds aside, since they weigh too little to earn a centre.
+    stray_weights_ : ndarray of shape (at most 8,)
+    running_means_ : ndarray of shape (n_clusters, n_features)
+        After `partial_fit` on float32 data, the centres in float64, so that small updates are not rounded away.
     """
 
     _rules: ClassVar = {
@@ -104,21 +113,15 @@ class MiniBatchKMeans(CenterModel):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres. The parameters are those of `KMeans.fit`, with X in memory or memory-mapped."""
-        with self._fitting():
-            rows = require_in_memory(check_rows(X, self), "MiniBatchKMeans")
-            data, random = (
-                open_data(rows, sample_weight, self._access(reused=False)),
-                spawn(make_random(self.random_state)),
-            )
-            means = Means(
-                self._first_centers(rows, data, self._count_starts(default=3), random),
-                np.zeros(self.n_clusters),
-                self.n_jobs,
-            )
+        with self._fitting(X) as rows:
+            access, random = self._access(reused=False), spawn(make_random(self.random_state))
+            rows, columns = self._narrow(require_in_memory(rows, "MiniBatchKMeans"), self.n_clusters, access, 1)
+            data = cast(LocalData, open_data(rows, sample_weight, access))
+            centers = self._first_centers(rows, data, self._count_starts(default=3), random)
             n, size = rows.shape[0], min(int(self.batch_size), rows.shape[0])
             # Batches may miss a bad row, so without a last pass there is a first one.
-            whole = data.start().assign(means.centers[:1]) if self.tol or not self.compute_labels else None
-            tolerance = self.tol * data.variance(whole) if whole and self.tol else 0.0
+            whole = data.start().assign(centers[:1].copy()) if self.tol or not self.compute_labels else None
+            tolerance = self.tol * columns.share * data.variance(whole) if whole and self.tol else 0.0
             schedule = Schedule(
                 self.max_iter * n // size,
                 size,
@@ -127,66 +130,86 @@ class MiniBatchKMeans(CenterModel):
                 self.reassignment_ratio,
                 bool(self.verbose),
             )
-            self.n_steps_, self.mean_error_ = descend(data, means, schedule, random)
-            self.n_iter_, self.cluster_weights_ = math.ceil(self.n_steps_ * size / n), means.weights
+            counts, self.n_steps_, self.mean_error_ = descend(data, centers, schedule, random)
+            weight = n if data.weights is None else float(data.weights.sum())
+            self.n_iter_, self.n_samples_seen_ = math.ceil(self.n_steps_ * size / n), self.n_steps_ * size
+            # Batches are drawn by weight, so each of their rows stands for the average weight.
+            self.cluster_weights_ = counts * (weight / (n if data.weights is None else np.count_nonzero(data.weights)))
+            self.stray_centers_, self.stray_weights_ = np.empty((0, columns.width)), np.empty(0)
+            for stale in ("labels_", "running_means_"):
+                self.__dict__.pop(stale, None)
             if self.compute_labels:
-                self._publish(finish(data, means.centers, result_dtype(rows)), rows)
+                self._publish(finish(data, centers, result_dtype(rows)), rows, columns)
             else:
-                self.__dict__.pop("labels_", None)
-                self.cluster_centers_ = like_rows(means.centers, rows)
-                self.inertia_ = self.mean_error_ * (n if data.weights is None else float(data.weights.sum()))
+                self.cluster_centers_, self.inertia_ = (
+                    columns.widen(like_rows(centers, rows)),
+                    self.mean_error_ * weight,
+                )
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Update the centres with one batch. The first batch seeds them, and needs at least `n_clusters` rows.
 
-        A batch that the centres serve far worse than earlier ones is clustered on its own and merged in, so a sorted
-        stream does about as well as a shuffled one.
+        Each centre is the running mean of its rows. Rows that the centres serve far worse than usual form new clusters,
+        and the cheapest clusters are merged to make room, so a sorted stream does about as well as a shuffled one.
+        A new cluster needs the weight of 16 average rows for that, so outliers neither take a centre nor move one far.
         """
-        with self._fitting():
-            if hasattr(self, "cluster_weights_"):
-                rows, batch, centers = self._open(X, sample_weight)
-                if self.cluster_weights_.shape != (len(centers),):
-                    raise ValueError("cluster_centers_ and cluster_weights_ differ in length.")
+        begun = "cluster_weights_" in vars(self)
+        with self._fitting(X, reset=not begun) as rows:
+            access = self._access(reused=False)
+            batch = cast(LocalData, open_data(require_in_memory(rows, "MiniBatchKMeans"), sample_weight, access))
+            stream = self._resume(rows) if begun else self._begin(rows, batch)
+            stream.step(batch, self.reassignment_ratio, self._step_random, self.n_jobs, bool(self.verbose))
+            like = getattr(self.cluster_centers_, "dtype", None) if begun else result_dtype(rows)
+            if like == np.float32:
+                self.cluster_centers_, self.running_means_ = stream.means.astype(np.float32), stream.means
             else:
-                rows = check_rows(X, self)
-                batch, self.n_steps_, self.mean_error_ = (
-                    open_data(rows, sample_weight, self._access(reused=False)),
-                    0,
-                    np.inf,
-                )
-                self._count_starts(default=1)  # for its warning
-                centers = self._first_centers(rows, batch, 1, self._step_random())
-                self.cluster_centers_, self.cluster_weights_ = like_rows(centers, rows), np.zeros(len(centers))
-            means = Means(centers, np.asarray(self.cluster_weights_, np.float64), self.n_jobs)
-            require_in_memory(rows, "MiniBatchKMeans")
-            run = batch.start()
-            self._step(batch, run.assign(centers), means)
-            self.cluster_centers_, self.cluster_weights_ = (
-                like_rows(means.centers, self.cluster_centers_),
-                means.weights,
+                self.cluster_centers_ = stream.means
+                self.__dict__.pop("running_means_", None)
+            self.cluster_weights_, self.stray_centers_, self.stray_weights_ = (
+                stream.weights,
+                stream.strays,
+                stream.stray_weights,
             )
-            self.n_steps_ += 1
+            self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_error, stream.n_rows, stream.n_steps
             if self.compute_labels:
-                self.inertia_ = run.assign(self.cluster_centers_.astype(np.float64, order="C")).inertia
-                self.labels_ = run.labels
+                self.labels_, squares = batch.measure(self.cluster_centers_.astype(np.float64, copy=False))
+                self.inertia_ = weighted_sum(squares, batch.weights)
+            else:
+                self.__dict__.pop("labels_", None)
         return self
 
-    def _step(self, batch: Data, totals: Totals, means: Means) -> None:
-        weight, n = float(totals.weights.sum()), batch.shape[0]
-        error = totals.inertia / weight
-        if error > SURPRISE * self.mean_error_:
-            error = means.make_room(batch, self._step_random()) / weight
-        else:
-            means.absorb(totals)
-            period = -(-REASSIGN_EVERY * len(means.centers) // n)
-            due = (self.n_steps_ + 1) % period == 0 or not means.weights.all()
-            if due and len(starved := means.starved(self.reassignment_ratio, n // 2)):
-                rows = sample_rows(batch, len(starved), self._step_random())
-                means.reassign(starved[: len(rows)], batch.take(rows), bool(self.verbose))
-        self.mean_error_ = (
-            error if self.n_steps_ == 0 else self.mean_error_ + (error - self.mean_error_) * min(0.5, n / 100)
-        )
+    def _begin(self, rows: Any, batch: LocalData) -> Stream:
+        """Seed again without the rows that got a seed to themselves: k-means++ is drawn to outliers."""
+        (n, d), k, self.n_steps_ = rows.shape, int(self.n_clusters), 0
+        self._count_starts(default=1)  # for its warning
+        check_enough_rows(n, k)
+        check_room(rows, k, self._access(reused=False))
+        random, typical = self._step_random(), batch
+        centers = self._first_centers(rows, batch, 1, random)
+        for _ in range(MAX_RESEEDINGS if isinstance(self.init, str) and self.init == "k-means++" else 0):
+            if not (lone := find_lone_rows(typical, centers)).any():
+                break
+            typical = typical.subset(typical.part(np.flatnonzero(~lone)))
+            centers = self._first_centers(None, typical, 1, random)
+        return Stream(centers, np.zeros(k), np.empty((0, d)), np.empty(0), np.inf, 0, 0)
+
+    def _resume(self, rows: Any) -> Stream:
+        """`cluster_centers_` has the last word wherever it is not the rounding of the running means."""
+        centers, weights = self._checked_centers(), np.asarray(self.cluster_weights_, np.float64)
+        check_width(rows, centers)
+        if weights.shape != (len(centers),):
+            raise ValueError("cluster_centers_ and cluster_weights_ differ in length.")
+        if (running := vars(self).get("running_means_")) is not None and running.shape == centers.shape:
+            np.copyto(centers, running, where=running.astype(np.float32) == centers)
+        strays = self.stray_centers_, self.stray_weights_
+        return Stream(centers, weights, *strays, self.mean_error_, self.n_samples_seen_, self.n_steps_)
+
+    def _restore(self, state: dict[str, Any], version: int) -> None:
+        if version < 2 and "cluster_weights_" in state:
+            state["stray_centers_"], state["stray_weights_"] = np.empty((0, state["n_features_in_"])), np.empty(0)
+            state["n_samples_seen_"] = max(1, round(float(np.sum(state["cluster_weights_"]))))
+        super()._restore(state, version)
 
     def _step_random(self) -> np.random.Generator:
         """Draws that differ from step to step and need no state in the model."""
@@ -196,9 +219,7 @@ class MiniBatchKMeans(CenterModel):
 
     def _first_centers(self, rows: Any, data: Data, n_starts: int, random: np.random.Generator) -> Doubles:
         """The best of a few seedings on a sample."""
-        k = int(self.n_clusters)
-        check_enough_rows(rows.shape[0], k)
-        size = self.init_size or 3 * min(self.batch_size, rows.shape[0])
+        k, size = int(self.n_clusters), self.init_size or 3 * min(self.batch_size, data.shape[0])
         if size < k and self.init_size:
             message = (
                 f"init_size={size} should be larger than n_clusters={k}. Setting it to min(3*n_clusters, n_samples)"
@@ -206,11 +227,9 @@ class MiniBatchKMeans(CenterModel):
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         best, lowest, check = np.empty(0), np.inf, None
         for start in range(n_starts):
-            indices = sample_rows(data, size if size >= k else 3 * k, random)
-            sample, state = (
-                data.subset(indices),
-                np.random.RandomState(random.bit_generator) if callable(self.init) else random,
-            )
+            drawn = data.sample(size if size >= k else 3 * k, random)
+            sample, indices = data.subset(drawn), drawn.indices
+            state = np.random.RandomState(random.bit_generator) if callable(self.init) else random
             check = check or sample
             centers = self._seed(
                 rows[indices] if callable(self.init) else None, sample, k, state, n_trials=SEED_TRIALS
@@ -219,6 +238,6 @@ class MiniBatchKMeans(CenterModel):
             if self.verbose:
                 print(f"Init {start + 1}/{n_starts} with method {self.init}")
                 print(f"Inertia for init {start + 1}/{n_starts}: {inertia}")
-            if inertia < lowest:
+            if inertia < lowest or not start:
                 best, lowest = centers, inertia
         return best

@@ -8,10 +8,11 @@ from sklearn.utils import Tags
 
 from fastkmeans.algorithms.lloyd import conclude
 from fastkmeans.algorithms.one_dimension import distinct_values, optimal_centers
-from fastkmeans.data.base import Data
-from fastkmeans.errors import not_finite
+from fastkmeans.data.base import Access, Data
+from fastkmeans.data.numeric import as_numbers
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.estimators.base import CenterModel
-from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, require_in_memory, to_host
+from fastkmeans.estimators.inputs import check_enough_rows, open_data, require_in_memory, to_host
 from fastkmeans.kernels.rows import Array, Doubles
 
 LARGEST = 1e154  # the square of anything larger is beyond float64
@@ -76,8 +77,8 @@ class KMeans1D(CenterModel):
         -------
         self : KMeans1D
         """
-        with self._fitting():
-            rows = require_in_memory(check_rows(_as_column(X), self), type(self).__name__)
+        with self._fitting(_as_column(X)) as rows:
+            require_in_memory(rows, type(self).__name__)
             if rows.shape[1] != 1:
                 raise ValueError(f"KMeans1D takes one column, but X has {rows.shape[1]}: pick one, or use KMeans.")
             check_enough_rows(rows.shape[0], self.n_clusters)
@@ -87,7 +88,7 @@ class KMeans1D(CenterModel):
     def _solve(self, rows: Array, data: Data) -> None:
         values, weights = distinct_values(np.asarray(rows)[:, 0], data.weights)
         if not -LARGEST < values[0] <= values[-1] < LARGEST:
-            raise not_finite(rows)
+            raise NotFiniteError
         centers, self.n_iter_ = optimal_centers(values, weights, int(self.n_clusters), self.n_jobs)
         # The centres stay float64 for any data: under a large offset, float32 would round the optimum away.
         self._publish(conclude(data.start(), centers[:, None], []), centers)
@@ -99,16 +100,17 @@ class KMeans1D(CenterModel):
         tags.transformer_tags.preserves_dtype = ["float64"]
         return tags
 
-    def _open(
-        self, X: ArrayLike, sample_weight: ArrayLike | None = None, *, copy: bool = True
-    ) -> tuple[Any, Data, Doubles]:
-        return super()._open(_as_column(X), sample_weight)  # always a copy, as a sparse column becomes dense
+    def _open(self, X: Any, access: Access, sample_weight: ArrayLike | None = None, *, copy: bool = True) -> Any:
+        return super()._open(_as_column(X), access, sample_weight)  # always a copy, as a sparse column becomes dense
 
 
 def _as_column(X: Any) -> Any:
     X = X.toarray() if hasattr(X, "toarray") and X.shape[1:] in ((), (1,)) else to_host(X)
     X = X if hasattr(X, "shape") else np.asarray(X)
-    return np.asanyarray(X)[:, None] if len(X.shape) == 1 else X
+    if len(X.shape) != 1:
+        return X
+    name = getattr(X, "name", None)
+    return as_numbers(np.asanyarray(X), f"Column {name!r} of X" if name else "Input X")[:, None]
 
 
 def _midpoints(centers: Doubles) -> Doubles:

@@ -1,5 +1,6 @@
 """Checks of parameters, worded as scikit-learn words them."""
 
+import os
 import re
 import threading
 from collections.abc import Callable, Mapping
@@ -12,7 +13,12 @@ from sklearn.utils import check_random_state
 from fastkmeans.algorithms.seeding import Random
 from fastkmeans.errors import InvalidParameterError
 
+INTEGERS = (int, Integral)  # the abstract class alone takes five times as long to ask
+DEVICES = re.compile(r"cpu|cuda(:\d+)?")
 _lender = threading.local()
+
+if hasattr(os, "register_at_fork"):  # a fit on another thread may be drawing from NumPy's global generator
+    os.register_at_fork(after_in_child=lambda: np.random.get_bit_generator().lock._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 class Rule(NamedTuple):
@@ -31,7 +37,7 @@ def one_of(*options: str) -> Rule:
 
 def integer(least: int) -> Rule:
     return Rule(
-        lambda value: isinstance(value, Integral) and int(value) >= least, f"an int in the range [{least}, inf)"
+        lambda value: isinstance(value, INTEGERS) and int(value) >= least, f"an int in the range [{least}, inf)"
     )
 
 
@@ -44,11 +50,11 @@ NONE = Rule(lambda value: value is None, "None")
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "a bool")
 COUNT = integer(1)
 NON_NEGATIVE = Rule(
-    lambda value: isinstance(value, Real) and 0 <= float(value) < np.inf, "a float in the range [0.0, inf)"
+    lambda value: isinstance(value, (float, Real)) and 0 <= float(value) < np.inf, "a float in the range [0.0, inf)"
 )
 CALLABLE = Rule(callable, "a callable")
 ARRAY = Rule(is_array_like, "an array-like")
-SEED = Rule(lambda value: isinstance(value, Integral) and 0 <= int(value) < 2**32, "an int in the range [0, 2**32 - 1]")
+SEED = Rule(lambda value: isinstance(value, INTEGERS) and 0 <= int(value) < 2**32, "an int in the range [0, 2**32 - 1]")
 
 # A name means the same wherever it appears; an estimator overrides a rule only where it accepts less.
 RULES = {
@@ -61,10 +67,10 @@ RULES = {
     "random_state": SEED | Rule(lambda value: isinstance(value, Random), "a RandomState, a Generator") | NONE,
     "copy_x": BOOLEAN,
     "algorithm": one_of("lloyd", "elkan"),
-    "n_jobs": Rule(lambda value: isinstance(value, Integral) and value != 0, "an int other than 0") | NONE,
+    "n_jobs": Rule(lambda value: isinstance(value, INTEGERS) and value != 0, "an int other than 0") | NONE,
     "effort": one_of("fast", "standard", "best"),
     "metric": one_of("euclidean", "cosine"),
-    "device": Rule(lambda value: re.fullmatch(r"cpu|cuda(:\d+)?", str(value)) is not None, "'cpu', 'cuda' or 'cuda:N'"),
+    "device": Rule(lambda value: DEVICES.fullmatch(str(value)) is not None, "'cpu', 'cuda' or 'cuda:N'"),
     "memory_limit": integer(0) | NONE,
     "progress": BOOLEAN,
     "n_local_trials": COUNT | NONE,

@@ -9,11 +9,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastkmeans.algorithms import spectral
 from fastkmeans.algorithms.lloyd import Settings, lloyd
-from fastkmeans.algorithms.seeding import Random, greedy_plusplus
-from fastkmeans.data.base import Access, Data
+from fastkmeans.algorithms.seeding import Random, greedy_plusplus, spawn
+from fastkmeans.data.base import Access, Data, check_all_rows
+from fastkmeans.data.sampling import Sample
 from fastkmeans.estimators.base import Clusterer, warn_if_too_few
-from fastkmeans.estimators.inputs import check_centers, check_enough_rows, check_rows, open_data, require_in_memory
+from fastkmeans.estimators.inputs import (
+    check_centers,
+    check_enough_rows,
+    check_room,
+    check_rows,
+    open_data,
+    require_in_memory,
+)
 from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, integer, make_random, one_of
 from fastkmeans.kernels.rows import Doubles, Ints
 
@@ -100,16 +109,17 @@ class SpectralKMeans(Clusterer):
         -------
         self : SpectralKMeans
         """
-        with self._fitting():
-            rows = require_in_memory(check_rows(X, self), type(self).__name__)
+        with self._fitting(X) as rows:
+            require_in_memory(rows, type(self).__name__)
             k, m = int(self.n_clusters), self._count_landmarks()
             check_enough_rows(rows.shape[0], k)
-            data = open_data(rows, sample_weight, Access(self.n_jobs, reused=False))
-            data.predict(np.zeros((1, rows.shape[1])))  # reports a bad value by its row in X, not in the sample
-            random = make_random(self.random_state)
-            sample = open_data(*_sample(rows, data.weights, ROWS_PER_LANDMARK * m, random), Access(self.n_jobs))
+            check_room(rows, min(m, rows.shape[0]), access := Access(self.n_jobs, reused=False))
+            data, random = open_data(rows, sample_weight, access), make_random(self.random_state)
+            check_all_rows(data)
             # Drawn first, so that rows which are all landmarks cluster alike whether weighted or repeated.
-            later = np.random.default_rng(int(random.uniform() * 2**53))
+            later = spawn(random)
+            indices, weights = data.sample(ROWS_PER_LANDMARK * m, later.spawn(1)[0])
+            sample = data.subset(Sample(indices, np.ones(len(indices)) if weights is None else weights / weights.max()))
             self.landmarks_ = _place_landmarks(sample, m, random)
             self.landmark_labels_ = self._cluster_landmarks(sample, k, later)
             self.labels_ = self.landmark_labels_[data.predict(self.landmarks_)]
@@ -130,7 +140,8 @@ class SpectralKMeans(Clusterer):
         check_parameters(type(self).__name__, {"n_jobs": self.n_jobs})
         rows = require_in_memory(check_rows(X, self, reset=False), type(self).__name__)
         landmarks = check_centers(self.landmarks_, None, rows.shape[1], "landmarks_")
-        return self.landmark_labels_[open_data(rows, None, Access(self.n_jobs, reused=False)).predict(landmarks)]
+        with locating(rows, X):
+            return self.landmark_labels_[open_data(rows, None, Access(self.n_jobs, reused=False)).predict(landmarks)]
 
     def _count_landmarks(self) -> int:
         if self.n_landmarks == "auto":
@@ -157,20 +168,6 @@ class SpectralKMeans(Clusterer):
         points = spectral.embed(spectral.favour_density(links, scales), k, random)
         model = KMeans(k, n_init=N_STARTS, random_state=random, n_jobs=self.n_jobs)
         return model.fit_predict(points, sample_weight=masses)
-
-
-def _sample(rows: Any, weights: Doubles | None, size: int, random: Random) -> tuple[Any, Doubles]:
-    """At most `size` rows with positive weights, none above 1, that stand for all."""
-    n = rows.shape[0]
-    shares = np.ones(n) if weights is None else weights / weights.max()
-    if np.count_nonzero(shares) > size:
-        # One draw from each equal stretch of the running weight: steadier than free draws, and blind to any period.
-        running = shares.cumsum()
-        marks = (np.arange(size) + random.uniform(size=size)) * (running[-1] / size)
-        drawn = running.searchsorted(np.minimum(marks, np.nextafter(running[-1], 0)), "right")
-        shares = np.bincount(drawn, minlength=n) / size
-    kept = np.flatnonzero(shares)
-    return (rows, shares) if len(kept) == n else (rows[kept], shares[kept])
 
 
 def _place_landmarks(sample: Data, m: int, random: Random) -> Doubles:

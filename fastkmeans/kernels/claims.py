@@ -1,6 +1,6 @@
 """`for lo, hi in claims(share)`: the loop by which threads divide a range among themselves.
 
-`share` is the int64 array [next, stop, grain], common to all threads of one call.
+`share` is an int64 array that begins [next, stop, grain], common to all threads of one call.
 """
 
 from typing import Any

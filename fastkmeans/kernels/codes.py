@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.kernels.claims import claims
-from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.jit import inlined
 from fastkmeans.kernels.memory import get, load, prefetch_row, put, rows_ahead, spread, store
 from fastkmeans.kernels.rows import Array, Floats, Frame, Ints, Longs, Rows, read
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     absolute,
     add_products,
@@ -103,7 +104,7 @@ def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, slot: int,
     put(codes.stats, slot * STATS + BASE, norm * (1 - slack(d)) - TINY if norm < WILD else UNKNOWN)
 
 
-@kernel
+@shared
 def encode_rows(share: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Floats) -> int:
     ahead = rows_ahead(rows.values)
     for lo, hi in claims(share):
@@ -113,7 +114,7 @@ def encode_rows(share: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Fl
     return 0
 
 
-@kernel
+@shared
 def fill_panels(share: Longs, centers: Rows, names: Ints, frame: Frame, panels: Panels, buffer: Floats) -> int:
     """Encode the named centres of the claimed panels, in that order."""
     stride, depth = panels.codes.words.shape[1], panels.words.shape[1]

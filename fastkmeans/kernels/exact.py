@@ -6,6 +6,7 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import get, load, put
 from fastkmeans.kernels.rows import Doubles, Floats, Ints, Longs, Rows, read
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import fma, lane, numpy_total, splat, split, sqrt
 
 
@@ -49,7 +50,7 @@ def advance(travel: Floats, at: int, distance: float) -> None:
         put(travel, at, (get(travel, at) + distance + 2.0**-100) * (1 + 2.0**-22))
 
 
-@kernel
+@shared
 def assign_directly(share: Longs, rows: Rows, centers: Doubles, labels: Ints) -> int:
     """Label rows by comparing every centre. Returns how many rows have no finite distance."""
     invalid = 0
@@ -65,7 +66,7 @@ def assign_directly(share: Longs, rows: Rows, centers: Doubles, labels: Ints) ->
     return invalid
 
 
-@kernel
+@shared
 def own_distances(share: Longs, rows: Rows, centers: Doubles, labels: Ints, out: Doubles) -> int:
     """Write each row's squared distance to the centre of its label. Returns how many are not finite."""
     invalid = 0

@@ -1,37 +1,39 @@
-"""Compile options, and the on-disk cache of compiled kernels."""
+"""Compile options, and calls that skip Numba's check of types."""
 
-import contextlib
 import functools
-import hashlib
-import pickle
-import sys
-import uuid
+import os
 from collections.abc import Callable
-from importlib import resources
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba._dispatcher import compute_fingerprint
-from numba.core import caching, serialize
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
+from fastkmeans.kernels.background import in_background
+from fastkmeans.kernels.cache import KernelCache
 from fastkmeans.kernels.pipeline import Pipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the runtime there is no reference counting, which costs up to 1.6x in a hot loop.
-_OPTIONS = {
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-    "pipeline_class": Pipeline,
-}
+_OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+if hasattr(os, "register_at_fork"):  # a fork waits for the compiler, which the child could not take over halfway
+    _lock = global_compiler_lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _dispatcher(function: Callable[..., Any], **options: bool) -> Any:
+    """`numba.njit` would obey NUMBA_DISABLE_JIT, and kernels are made of instructions that Python cannot run."""
+    return CPUDispatcher(function, targetoptions=_OPTIONS | options, pipeline_class=Pipeline)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = _KernelCache(function)
+    dispatcher = _dispatcher(function, nogil=True)
+    dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
+    dispatcher.compile = functools.partial(in_background, dispatcher.compile)
     return cast(Function, dispatcher)
 
 
@@ -42,7 +44,7 @@ def _general(kind: Any) -> Any:
 
 def inlined(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    dispatcher = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    dispatcher = _dispatcher(function, forceinline=True, no_cpython_wrapper=True)
     # Numba would compile it again for each constant argument, each counter that starts at one, and each int32.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(_general, args)), kws)
@@ -75,49 +77,3 @@ class Pinned:
 
     def __call__(self, *args: Any) -> Any:
         return self.resolve(args)(*args)
-
-
-@functools.cache
-def _sources_digest() -> bytes:
-    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))).digest()
-
-
-def _seal(payload: bytes) -> bytes:
-    return hashlib.sha256(_sources_digest() + payload).digest()
-
-
-class _KernelCache(caching.NullCache):
-    """One sealed file per compiled variant, in the folder that Numba would use.
-
-    Numba's own cache misses edits to callees in other files, raises on a truncated file or when no folder is
-    writable, and shares an index that concurrent compilers can cross. Here each of those is a cache miss.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def _locate(self, signature: Any, context: Any) -> tuple[Any, Path]:
-        store = caching.CompileResultCacheImpl(self._function)  # RuntimeError if no folder is writable
-        settings = (numba.__version__, sys.version, numba.config.BOUNDSCHECK, context.codegen().magic_tuple())
-        variant = hashlib.sha256(repr((str(signature), settings)).encode()).hexdigest()[:20]
-        name = f"{self._function.__module__}.{self._function.__name__}.{variant}.nbc"
-        return store, Path(store.locator.get_cache_path(), name)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        with contextlib.suppress(OSError, RuntimeError):
-            store, path = self._locate(signature, context)
-            content = path.read_bytes()
-            seal, payload = content[:32], content[32:]
-            if seal == _seal(payload):
-                return store.rebuild(context, pickle.loads(payload))
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            store, path = self._locate(signature, compiled.target_context)
-            payload = serialize.dumps(store.reduce(compiled))
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            draft.write_bytes(_seal(payload) + payload)
-            draft.replace(path)

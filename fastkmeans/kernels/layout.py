@@ -1,16 +1,16 @@
 """Copies that put rows side by side, on threads and with prefetching, which NumPy lacks."""
 
 from fastkmeans.kernels.claims import claims
-from fastkmeans.kernels.jit import kernel
 from fastkmeans.kernels.memory import get, load, prefetch, prefetch_row, put, rows_ahead, store
 from fastkmeans.kernels.rows import Array, Longs
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import minimum
 
 LINE = 64  # bytes
 RUN = 16  # rows that are written together, so that their lines stay in the L1 cache
 
 
-@kernel
+@shared
 def transpose(share: Longs, columns: Array, first: int, out: Array) -> int:
     """Write out[i, j] = columns[j, first + i]."""
     d, n = columns.shape
@@ -25,7 +25,7 @@ def transpose(share: Longs, columns: Array, first: int, out: Array) -> int:
     return 0
 
 
-@kernel
+@shared
 def gather(share: Longs, table: Array, indices: Longs, out: Array) -> int:
     """Write out[i] = table[indices[i]], for rows of at least LINE bytes and indices that are in range."""
     width, ahead = table.shape[1], rows_ahead(table)

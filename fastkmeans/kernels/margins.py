@@ -19,6 +19,7 @@ from fastkmeans.kernels.memory import (
     store_where,
 )
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     convert,
     fma,
@@ -125,7 +126,7 @@ def aim(previous: Rows, centers: Centers, frame: Frame, margins: Margins, everyw
         advance(margins.travel, c, np.float64(get(margins.drifts, c)) + largest)
 
 
-@kernel
+@shared
 def move_horizons(share: Longs, centers: Centers, radii: Doubles, scale: float, margins: Margins, gaps: Floats) -> int:
     """Set horizons from the clusters' typical sizes, and add to each one's travel its own drift and its rivals'."""
     for lo, hi in claims(share):

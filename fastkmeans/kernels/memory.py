@@ -71,9 +71,18 @@ class Span:
         pointer = self.builder.bitcast(self.pointer(offset, value.type.count, mask), value.type.as_pointer())
         if mask is None:
             self.builder.store(value, pointer, align=1)
-        else:
-            name = f"llvm.masked.store.{suffix(value.type)}.p0"
+            return
+        name = f"llvm.masked.store.{suffix(value.type)}.p0"
+        if NAME == "avx512":
             emit_call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
+            return
+        # Elsewhere a masked store takes tens of cycles, even if the mask is full.
+        full = emit_call(self.builder, f"llvm.vector.reduce.and.{suffix(mask.type)}", ir.IntType(1), mask)
+        with self.builder.if_else(full) as (whole, part):
+            with whole:
+                self.builder.store(value, pointer, align=1)
+            with part:
+                emit_call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
 
 
 @instruction

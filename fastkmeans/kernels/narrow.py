@@ -6,7 +6,7 @@ import numpy as np
 
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.exact import squared_distance
-from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.jit import inlined
 from fastkmeans.kernels.margins import FAR, Centers, Margins, collect_due, measure_gaps
 from fastkmeans.kernels.memory import (
     append_where,
@@ -21,6 +21,7 @@ from fastkmeans.kernels.memory import (
     store,
 )
 from fastkmeans.kernels.rows import Array, Doubles, Floats, Frame, Ints, Longs, Rows
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     bits,
     convert,
@@ -199,7 +200,7 @@ def _pack_through_words(rows: Rows, frame: Frame, grid: Grid, scratch: Scratch) 
     pack_words(words, grid.words.shape[1] if grid.words.size else rows.values.shape[1], homes, scratch.tile)
 
 
-@kernel
+@shared
 def assign(
     share: Longs, rows: Rows, frame: Frame, centers: Centers, margins: Margins, labels: Ints, scratch: Scratch
 ) -> int:

@@ -7,9 +7,10 @@ import numpy as np
 from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.codes import ROW_ZERO, TINY, Codes, Panels, encode, tile_floors
 from fastkmeans.kernels.exact import squared_distance
-from fastkmeans.kernels.jit import inlined, kernel
-from fastkmeans.kernels.memory import consecutive, get, load, store, store_where
+from fastkmeans.kernels.jit import inlined
+from fastkmeans.kernels.memory import consecutive, get, load, put, store, store_where
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Longs, Rows
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import bits, lane_numbers, least, lowest_bit, minimum, shift_up, splat, split, sqrt, where
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
 
@@ -62,7 +63,7 @@ def _publish(own: Ranking, ranking: Ranking, i: int) -> bool:
     return get(own.distances, count - 1) < np.inf
 
 
-@kernel
+@shared
 def rank_directly(share: Longs, rows: Rows, centers: Doubles, ranking: Ranking, own: Ranking) -> int:
     """Fill the ranking by measuring every centre. Returns how many rows have too few finite distances."""
     invalid = 0
@@ -72,6 +73,19 @@ def rank_directly(share: Longs, rows: Rows, centers: Doubles, ranking: Ranking, 
             for c in range(centers.shape[0]):
                 _insert(own, squared_distance(rows, i, centers, c), c)
             invalid += not _publish(own, ranking, i)
+    return invalid
+
+
+@shared
+def measure_all(share: Longs, rows: Rows, centers: Doubles, first: int, out: Doubles) -> int:
+    """Write the squared distances out[row - first, centre], for a sort. Returns how many are not finite."""
+    k, invalid = centers.shape[0], 0
+    for lo, hi in claims(share):
+        for c in range(k):
+            for i in range(lo, hi):
+                square = squared_distance(rows, i, centers, c)
+                put(out, (i - first) * k + c, square)
+                invalid += not square < np.inf
     return invalid
 
 
@@ -105,7 +119,7 @@ def _rank_row(rows: Rows, i: int, scale: float, centers: Doubles, count: int, at
                 limit = np.float32((get(own.distances, count - 1) * scale * scale + TINY) * (1 + 2.0**-22))
 
 
-@kernel
+@shared
 def rank(
     share: Longs, rows: Rows, frame: Frame, centers: Doubles, panels: Panels, ranking: Ranking, scratch: Scratch
 ) -> int:

@@ -13,6 +13,7 @@ from fastkmeans.kernels.claims import claims
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import I64, get, load, put
 from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import lane_numbers, maximum, minimum, total, where
 from fastkmeans.kernels.vector import Lowering, instruction
 
@@ -81,7 +82,7 @@ def _moments(line: Line, start: int, stop: int) -> Moments:
     return _join(result, _fetch(ends, 2 * stop - 1, get(values, high * BLOCK)))
 
 
-@kernel
+@shared
 def fill_ends(share: Longs, values: Doubles, weights: Doubles, ends: Doubles) -> int:
     """Write `ends` for the claimed blocks."""
     for lo, hi in claims(share):
@@ -98,7 +99,7 @@ def fill_ends(share: Longs, values: Doubles, weights: Doubles, ends: Doubles) ->
     return 0
 
 
-@kernel
+@shared
 def fill_spans(share: Longs, values: Doubles, ends: Doubles, spans: Doubles) -> int:
     """Write the claimed levels of `spans`, each outwards from the middles of its groups."""
     blocks = spans.shape[1]

@@ -29,6 +29,7 @@ from fastkmeans.kernels.memory import (
     store,
 )
 from fastkmeans.kernels.rows import Doubles, Floats, Frame, Ints, Longs, Rows, weight_of
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     any_lane,
     bits,
@@ -121,7 +122,7 @@ def _pack_run(rows: Rows, frame: Frame, first: int, numbers: Longs, tile: Floats
     tiles.pack(rows, frame, numbers, tile, first + TILE + STEP > last)
 
 
-@kernel
+@shared
 def pack_rows(share: Longs, rows: Rows, frame: Frame, cache: Floats, scratch: Scratch) -> int:
     """Fill `cache` with the tiles of consecutive rows, without the padding of their columns."""
     size = rows.values.shape[1] * TILE
@@ -146,7 +147,7 @@ def place_trials(trials: Doubles, origin: Doubles, scale: float, points: Floats,
         put(errors, t, norm * SQUARED_SLACK + SQUARED_TINY if norm < FAR else np.inf)
 
 
-@kernel
+@shared
 def screen_narrow(
     share: Longs, rows: Rows, frame: Frame, cache: Floats, trials: Trials, potential: Potential, scratch: Scratch
 ) -> int:
@@ -170,14 +171,15 @@ def screen_narrow(
                         marks = where(nearer, marks | (1 << t), marks)
                         weights = splat(1.0, TILE)
                         if potential.weights.size:
-                            weights = load_where(potential.weights, first, lane_numbers(TILE) < n - first)
+                            inside = lane_numbers(TILE) < minimum(n - first, TILE)  # the lanes are int32
+                            weights = load_where(potential.weights, first, inside)
                         _add_gains(scratch.gains, t * TILE, reach, floors, fma(squares, 1 + relative, error), weights)
                     t += 1
             store(potential.marks, first, marks)
     return 0
 
 
-@kernel
+@shared
 def screen_wide(
     share: Longs, rows: Rows, frame: Frame, cache: Codes, trials: Panels, potential: Potential, scratch: Scratch
 ) -> int:
@@ -217,7 +219,7 @@ def _block_sum(potential: Potential, first: int) -> float:
     for at in range(first, first + BLOCK, 32):
         terms = load(potential.distances, at, 32)
         if potential.weights.size:
-            terms = terms * load_where(potential.weights, at, lane_numbers(32) < n - at)
+            terms = terms * load_where(potential.weights, at, lane_numbers(32) < minimum(n - at, 32))
         sums = sums + terms
     return total(sums)
 
@@ -235,7 +237,7 @@ def _list_marked(potential: Potential, t: int, lo: int, hi: int, marked: Longs) 
     return count
 
 
-@kernel
+@shared
 def measure(
     share: Longs,
     rows: Rows,

@@ -3,22 +3,25 @@
 from typing import NamedTuple
 
 from fastkmeans.kernels.claims import claims
-from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.jit import inlined
 from fastkmeans.kernels.memory import get, load, load_where, prefetch, put, store, store_where
 from fastkmeans.kernels.rows import Doubles, Longs, weight_of
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import bits, fma, lane, lane_numbers, maximum, minimum, splat, total, where
-from fastkmeans.kernels.sparse import RUN, Compressed
+from fastkmeans.kernels.sparse import CACHED_VALUES, RUN, Compressed
 
 SEEN, ANCHOR, LEVER, SQUARES = range(4)  # a column's tally, over the members that have it
 # The rows of `summary`. PASSED is the sum of all squares that have gone through the tallies.
 WEIGHTS, PASSED, SCATTERS, ERRORS, SHIFTS = range(5)
+SWEEP = 2  # if more than one column in this many is touched, visiting all in order is quicker than jumping about
 
 
 class Clusters(NamedTuple):
     entries: Longs  # by cluster: i for a row that joins it, and ~i for one that leaves
     bounds: Longs  # (k + 1,): where each cluster's entries begin
     centers: Doubles  # (k, d)
-    means: Doubles  # (k, d)
+    absorbed: Doubles  # (k,): the weight that each centre brings to its mean; or empty
+    means: Doubles  # (k, d); with `absorbed`, the memory of `centers`
     summary: Doubles  # (5, k), whose WEIGHTS and PASSED are added to
     kept: Doubles  # (k * d, 4): tallies that last from pass to pass; or empty
 
@@ -26,6 +29,7 @@ class Clusters(NamedTuple):
 class Scratch(NamedTuple):
     tallies: Doubles  # (d, 4), zero between clusters
     touched: Longs  # (d + 1,)
+    mean: Doubles  # (d + RUN,), zero between clusters
 
 
 @inlined
@@ -48,20 +52,17 @@ def _tally(
 
 
 @inlined
-def _write_mean(
-    clusters: Clusters, c: int, size: float, tallies: Doubles, base: int, touched: Longs, count: int
+def _find_mean(
+    clusters: Clusters, c: int, size: float, tallies: Doubles, base: int, scratch: Scratch, count: int
 ) -> tuple[float, float]:
-    """Turn the tallies into the cluster's mean, or its centre if it is empty.
+    """Turn the tallies into the mean of the cluster's rows, in the scratch.
 
     Returns the scatter, and what the rounding of the mean takes from its squared shift.
     """
     d, scatter, lost = clusters.means.shape[1], 0.0, 0.0
-    for j in range(0, d, RUN):
-        inside = lane_numbers(RUN) < minimum(d - j, RUN)
-        blank = splat(0.0, RUN) if size > 0 else load_where(clusters.centers, c * d + j, inside)
-        store_where(clusters.means, c * d + j, blank, inside)
-    for p in range(d if clusters.kept.size else count):
-        j = p if clusters.kept.size else get(touched, p)
+    in_order = clusters.kept.size > 0 or SWEEP * count > d
+    for p in range(d if in_order else count):
+        j = p if in_order else get(scratch.touched, p)
         tally = load(tallies, 4 * (base + j), 4)
         if not clusters.kept.size:
             store(tallies, 4 * j, splat(0.0, 4))
@@ -69,7 +70,7 @@ def _write_mean(
         if seen > 0:
             offset = lane(tally, LEVER) / seen
             mean = (anchor + offset) * (seen / size)
-            put(clusters.means, c * d + j, mean)
+            put(scratch.mean, j, mean)
             scatter += maximum(lane(tally, SQUARES) - seen * offset * offset, 0.0) + (size - seen) * mean * (
                 anchor + offset
             )
@@ -81,16 +82,26 @@ def _write_mean(
 
 
 @inlined
-def _squared_shift(clusters: Clusters, c: int) -> float:
-    d, shifts = clusters.means.shape[1], splat(0.0, RUN)
+def _write_mean(clusters: Clusters, c: int, size: float, mean: Doubles) -> float:
+    """Write the mean, or the centre of an empty cluster, in one pass over both. Returns the rows' squared shift."""
+    d, shifts, absorbed = clusters.means.shape[1], splat(0.0, RUN), 0.0
+    if clusters.absorbed.size:
+        absorbed = get(clusters.absorbed, c)
+        if size == 0:
+            return 0.0
     for j in range(0, d, RUN):
-        inside = lane_numbers(RUN) < minimum(d - j, RUN)
-        gaps = load_where(clusters.means, c * d + j, inside) - load_where(clusters.centers, c * d + j, inside)
-        shifts = fma(gaps, gaps, shifts)
+        inside, at = lane_numbers(RUN) < minimum(d - j, RUN), c * d + j
+        center = load(clusters.centers, at, RUN) if j + RUN <= d else load_where(clusters.centers, at, inside)
+        found = load(mean, j, RUN) if size > 0 else center
+        store(mean, j, splat(0.0, RUN))
+        shifts = fma(found - center, found - center, shifts)
+        store_where(
+            clusters.means, at, fma(found - center, size / (size + absorbed), center) if absorbed else found, inside
+        )
     return total(shifts)
 
 
-@kernel
+@shared
 def average(share: Longs, rows: Compressed, weights: Doubles, clusters: Clusters, scratch: Scratch) -> int:
     """Apply the entries of the claimed clusters, and write their means and summaries."""
     (k, d), summary = clusters.means.shape, clusters.summary
@@ -102,13 +113,18 @@ def average(share: Longs, rows: Compressed, weights: Doubles, clusters: Clusters
             entry, later = get(clusters.entries, at), get(clusters.entries, minimum(at + 6, stop - 1))
             prefetch(rows.indices, get(rows.starts, maximum(later, ~later)))
             prefetch(rows.values, get(rows.starts, maximum(later, ~later)))
+            if d > CACHED_VALUES // 16:
+                following = get(clusters.entries, minimum(at + 1, stop - 1))
+                following = maximum(following, ~following)
+                for p in range(get(rows.starts, following), get(rows.starts, following + 1)):
+                    prefetch(tallies, 4 * (base + get(rows.indices, p)))
             i = maximum(entry, ~entry)
             if weight_of(weights, i) > 0:
                 weight = weight_of(weights, i) if entry >= 0 else -weight_of(weights, i)
                 count, squares = _tally(rows, i, weight, tallies, base, scratch.touched, count)
                 size, passed = size + weight, passed + squares
-        scatter, lost = _write_mean(clusters, c, size, tallies, base, scratch.touched, count)
-        shift = _squared_shift(clusters, c)
+        scatter, lost = _find_mean(clusters, c, size, tallies, base, scratch, count)
+        shift = _write_mean(clusters, c, size, scratch.mean)
         put(summary, WEIGHTS * k + c, size)
         put(summary, PASSED * k + c, passed)
         put(summary, SCATTERS * k + c, scatter)

@@ -23,6 +23,7 @@ from fastkmeans.kernels.memory import (
     store_where,
 )
 from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows, read, weight_of
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     absolute,
     bits,
@@ -94,7 +95,7 @@ def _book_all(
     return moved
 
 
-@kernel
+@shared
 def move_rows(share: Longs, rows: Rows, weights: Doubles, labels: Ints, ledger: Ledger, movers: Longs) -> int:
     """Bring the claimed stripes in line with `labels`. Returns how many rows of positive weight moved.
 
@@ -159,7 +160,7 @@ def _summarise_one(ledger: Ledger, c: int, centers: Doubles, means: Doubles, sum
     return -k if not absolute(squares) < np.inf else 1 if is_worn else 0
 
 
-@kernel
+@shared
 def summarise(share: Longs, ledger: Ledger, centers: Doubles, means: Doubles, summary: Doubles) -> int:
     """Write each claimed cluster's mean (its centre if it is empty) and its column of `summary`.
 
@@ -181,15 +182,16 @@ def forget(flags: Doubles, counted: Ints) -> None:
             put(counted, i, UNCOUNTED)
 
 
-@kernel
-def blend(share: Longs, centers: Doubles, shares: Doubles, means: Doubles) -> int:
-    """Replace each claimed mean by the point that lies this share of the way to it from its centre."""
+@shared
+def blend(share: Longs, means: Doubles, weights: Doubles, absorbed: Doubles, centers: Doubles) -> int:
+    """Move each claimed centre, which stands for an `absorbed` weight, to its mean with these rows."""
     d = centers.shape[1]
     for lo, hi in claims(share):
         for c in range(lo, hi):
-            for j in range(0, d, 8):
+            weight, before = get(weights, c), get(absorbed, c)
+            for j in range(0, d if weight > 0 else 0, 8):
                 inside = lane_numbers(8) < minimum(d - j, 8)
-                center = load_where(centers, c * d + j, inside)
-                gap = load_where(means, c * d + j, inside) - center
-                store_where(means, c * d + j, fma(gap, get(shares, c), center), inside)
+                center, mean = load_where(centers, c * d + j, inside), load_where(means, c * d + j, inside)
+                mean = fma(mean - center, weight / (weight + before), center) if before > 0 else mean
+                store_where(centers, c * d + j, mean, inside)
     return 0

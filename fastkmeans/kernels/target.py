@@ -1,8 +1,8 @@
 """What the CPU that Numba compiles for can do, and the tile shapes that fit its registers."""
 
-import platform
 from typing import NamedTuple
 
+from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
@@ -22,7 +22,8 @@ TARGETS = {
 _listed = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 FEATURES = frozenset(feature[1:] for feature in _listed.split(",") if feature.startswith("+"))
 
-if platform.machine().lower() in ("aarch64", "arm64"):
+# The machine's own name would mislead where it emulates another, as Windows on Arm does for an x64 Python.
+if binding.get_process_triple().startswith(("aarch64", "arm64")):
     NAME = "neon"
 elif "avx512bw" in FEATURES:
     NAME = "avx512"

@@ -21,7 +21,7 @@ from fastkmeans.kernels.groups import (
     lower_bounds,
     upper_bounds,
 )
-from fastkmeans.kernels.jit import inlined, kernel
+from fastkmeans.kernels.jit import inlined
 from fastkmeans.kernels.memory import (
     append_where,
     get,
@@ -37,6 +37,7 @@ from fastkmeans.kernels.memory import (
 )
 from fastkmeans.kernels.rows import Floats, Frame, Ints, Longs, Rows
 from fastkmeans.kernels.settling import Batch, settle
+from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     bits,
     count_bits,
@@ -214,7 +215,7 @@ def _settle_doubts(
     return invalid
 
 
-@kernel
+@shared
 def assign(
     share: Longs,
     rows: Rows,

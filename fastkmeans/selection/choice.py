@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from fastkmeans.algorithms.ladder import climb
 from fastkmeans.algorithms.lloyd import Settings
 from fastkmeans.algorithms.seeding import Random
-from fastkmeans.estimators.inputs import check_enough_rows, check_rows, open_data, result_dtype
+from fastkmeans.estimators.inputs import check_enough_rows, check_room, check_rows, open_data, result_dtype
 from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, NONE, RULES, check_parameters, make_random, one_of
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.metrics import silhouette_score
+from fastkmeans.pickling import Versioned
 from fastkmeans.progress import progress_bar
 from fastkmeans.selection import criteria
 from fastkmeans.selection.noise import Noise
@@ -23,7 +25,7 @@ _RULES = {**RULES, "method": one_of("elbow", "silhouette", "calinski_harabasz", 
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Choice:
+class Choice(Versioned):
     """What `choose_k` found.
 
     Attributes
@@ -100,10 +102,16 @@ def choose_k(
     asked, model = _check_ks(ks), KMeans(random_state=random_state, n_jobs=n_jobs, memory_limit=memory_limit)
     rows = check_rows(X, model)
     check_enough_rows(rows.shape[0], asked[-1])
-    data, seed = (
-        open_data(rows, sample_weight, model._access(reused=True)),
-        int(make_random(random_state).random() * 2**32),
-    )
+    check_room(rows, asked[-1], model._access(reused=True), 8 + 2 * sum(asked) // asked[-1])
+    with locating(rows, X):
+        return _choose(rows, sample_weight, model, asked, method, sample_size, progress)
+
+
+def _choose(
+    rows: Any, sample_weight: Any, model: KMeans, asked: list[int], method: str, sample_size: int | None, progress: bool
+) -> Choice:
+    data, n_jobs = open_data(rows, sample_weight, model._access(reused=True)), model.n_jobs
+    seed = int(make_random(model.random_state).random() * 2**32)
     # An elbow at the first k shows only against the k before it.
     tried = [asked[0] - 1, *asked] if method == "elbow" and asked[0] > 1 else asked
     solutions, silhouettes = [], []

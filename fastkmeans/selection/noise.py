@@ -6,7 +6,6 @@ import numpy as np
 
 from fastkmeans.algorithms.ladder import climb
 from fastkmeans.algorithms.lloyd import Settings
-from fastkmeans.algorithms.seeding import sample_rows
 from fastkmeans.data.base import Access, Data
 from fastkmeans.data.dense import Dense
 from fastkmeans.kernels.rows import Doubles
@@ -50,8 +49,8 @@ class Noise:
     def _shape(self, measure: Callable[[Data], Doubles]) -> Doubles:
         if measure not in self._shapes:
             size = max(64, min(SHAPE_ROWS, SHAPE_VALUES // self._data.shape[1]))
-            rows = sample_rows(self._data, size, np.random.default_rng(self._seed))
-            self._shapes[measure] = self._data.on_subset(rows, measure)
+            sample = self._data.sample(size, np.random.default_rng(self._seed))
+            self._shapes[measure] = self._data.on_subset(sample, measure)
         return self._shapes[measure]
 
     def inertias(self, kind: str, draw: int, ks: list[int]) -> Doubles:

@@ -12,7 +12,9 @@ from fastkmeans.data.cuda.labeler import Labeler
 from fastkmeans.data.cuda.ledger import Ledger, Means
 from fastkmeans.data.cuda.seeder import CudaSeeder
 from fastkmeans.data.cuda.source import Source
+from fastkmeans.data.sampling import Sample
 from fastkmeans.data.spherical import Spherical
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.totals import Totals
 
@@ -90,14 +92,9 @@ class CudaData(Data):
     def take(self, indices: Longs) -> Doubles:
         return self._source.take(indices)
 
-    def subset(self, indices: Longs, *, weighted: bool = True) -> "CudaData":
-        weights, factors = self.weights if weighted else None, self._source.factors
-        return CudaData(
-            self._source.gather(indices),
-            None if weights is None else weights[indices],
-            self._access,
-            None if factors is None else factors[indices],
-        )
+    def subset(self, sample: Sample) -> "CudaData":
+        factors = None if self._source.factors is None else self._source.factors[sample.indices]
+        return CudaData(self._source.gather(sample.indices), sample.weights, self._access, factors)
 
     @on_card
     def seeder(self, n_trials: int) -> CudaSeeder:
@@ -128,7 +125,7 @@ class CudaData(Data):
         for block in self._source.blocks():
             labeler.label(block)
         if labeler.faults[0].item():
-            raise self._source.not_finite()
+            raise NotFiniteError
         return self._source.deliver(labeler.labels)
 
     @on_card

@@ -14,6 +14,7 @@ from fastkmeans.data.cuda.launch import Launch
 from fastkmeans.data.cuda.lists import Listing, runs
 from fastkmeans.data.cuda.moves import UNCOUNTED, Moves, count_moves, group_moves, lay_out
 from fastkmeans.data.cuda.source import Block, Source
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.totals import Totals
 
@@ -127,7 +128,7 @@ class Ledger:
         summary = wait()
         moves, fault = summary[kernels.NOTES, :2]
         if fault or not summary[kernels.PEAK_WEIGHTS : kernels.NOTES, :k].max() < MAX_UNIT:
-            raise self._source.not_finite()
+            raise NotFiniteError
         return means, summary[: kernels.NOTES, :k], int(moves)
 
     def _repair(self, summary: Doubles, means: torch.Tensor) -> bool:

@@ -14,6 +14,7 @@ from fastkmeans.data.cuda.launch import Launch
 from fastkmeans.data.cuda.lists import Listing, runs
 from fastkmeans.data.cuda.source import Block, Source
 from fastkmeans.data.cuda.tables import own_distances
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.kernels.seeding import BLOCK
 
@@ -71,7 +72,7 @@ class CudaSeeder:
             self._adopt.striding(block.n, block.rows, marked, points, best, self._n_seeds, potential)
         self._add_up()
         if self._n_seeds == 0 and not self._total.item() < np.inf:
-            raise source.not_finite()
+            raise NotFiniteError
         self._n_seeds += 1
         return best
 

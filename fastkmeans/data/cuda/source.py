@@ -1,6 +1,5 @@
 """An array or a tensor, presented as blocks on the card with their codes."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,8 +13,9 @@ from fastkmeans.data.cuda.card import Card, tensor_dtype
 from fastkmeans.data.cuda.codes import Codes, encode_rows
 from fastkmeans.data.cuda.exact import Rows
 from fastkmeans.data.cuda.tiles import code_width, row_coding
-from fastkmeans.errors import not_finite
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Array, Doubles, Longs
+from fastkmeans.lazy import lazy
 
 BLOCK_BYTES = 256 * 2**20
 ROW_MULTIPLE = 16  # keeps every block aligned like the first, so that one compiled kernel serves all
@@ -43,16 +43,6 @@ class Block(NamedTuple):
     def part(self, by_row: Any) -> Any:
         """This block's share of a tensor with an entry for each row of X, if there is one."""
         return by_row if by_row is None or by_row.shape[0] == self.n else by_row[self.first : self.first + self.n]
-
-
-class _OnHost:
-    """Slices of a tensor as NumPy arrays."""
-
-    def __init__(self, X: torch.Tensor) -> None:
-        self._X, self.shape = X, X.shape
-
-    def __getitem__(self, rows: slice) -> Doubles:
-        return self._X[rows].double().numpy(force=True)
 
 
 class Source:
@@ -116,13 +106,13 @@ class Source:
         rows = np.ascontiguousarray(self.gather(indices), np.float64)
         return rows if self.factors is None else rows * self.factors[indices, None]
 
-    @functools.cached_property
+    @lazy
     def frame(self) -> Frame:
         """Medians of a few rows from all over X, so that outliers have no say."""
         positions = np.arange(min(SAMPLE_ROWS, self.n)) * 0.6180339887498949 % 1
         sample = self.take((positions * self.n).astype(np.int64))
         if not np.abs(sample).max() < 1e154:
-            raise self.not_finite()
+            raise NotFiniteError
         origin = np.sort(sample, axis=0)[len(sample) // 2]
         sizes = np.abs(sample - origin).max(axis=1)
         typical = np.argsort(sizes)[(len(sizes) + np.count_nonzero(sizes == 0) - 1) // 2]
@@ -142,6 +132,3 @@ class Source:
     def new_result(self, columns: int, dtype: torch.dtype) -> torch.Tensor:
         """A table for `deliver`, already in X's place, as it may not fit on the card."""
         return torch.empty((self.n, columns), dtype=dtype, device=self.X.device if self._is_tensor else "cpu")
-
-    def not_finite(self) -> ValueError:
-        return not_finite(_OnHost(self.X) if self._is_tensor else self.X)

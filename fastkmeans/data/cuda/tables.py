@@ -7,6 +7,7 @@ import triton
 
 from fastkmeans.data.cuda import exact
 from fastkmeans.data.cuda.source import ROW_MULTIPLE, Source
+from fastkmeans.errors import NotFiniteError
 
 TABLE_VALUES = 2**23  # computed at a time
 OWN_ROWS, SIDE = 32, 8  # tile shapes
@@ -34,7 +35,7 @@ def _tables(source: Source, centers: torch.Tensor) -> Iterator[tuple[slice, torc
             grid = (triton.cdiv(n, SIDE) * triton.cdiv(k, SIDE),)
             exact.all_distances[grid](rows, n, centers, k, table, source.d, SIDE, **exact.UNFUSED)
             if not table.max().isfinite():
-                raise source.not_finite()
+                raise NotFiniteError
             yield slice(block.first + start, block.first + start + n), table
 
 

@@ -1,0 +1,133 @@
+"""K-means on a stream: running means, and room for clusters that come late.
+
+A batch that the centres serve far worse than usual gets extra centres of its own, and Ward's criterion then merges
+the cheapest clusters until k remain. So a stream that is sorted by cluster ends about as well as a shuffled one. But a
+far row looks just like the first row of a new cluster, so a cluster must earn its centre with weight. Until then it is
+a stray: it waits aside, where it neither takes a centre nor drags one away.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, find_starved, reassign
+from fastkmeans.algorithms.reshape import merger_bounds, open_clusters, reduce_to_k
+from fastkmeans.data.base import LocalData, weighted_sum
+from fastkmeans.data.sampling import draw_sample
+from fastkmeans.engine.capacity import require_tables
+from fastkmeans.kernels import ward
+from fastkmeans.kernels.rows import Doubles, Ints
+
+SURPRISE = 2.0  # times the usual error: a batch with more holds rows of a new kind
+CHANCE = 16  # usual errors by which a batch may exceed that; one row of normal noise does so once in 50,000 at most
+EARNING_ROWS = 16  # average rows that a cluster must weigh to compete for a centre
+EARNING_SHARE = 0.25  # of the average cluster, if that is less, as it is early in a stream
+LONE_ROWS = 2.5  # a first centre that gets less weight than this many rows has been put on an outlier
+MAX_STRAYS = 8
+SEEDING_ROUNDS = 3
+
+MakeRandom = Callable[[], np.random.Generator]  # most steps draw nothing, and a generator takes long to make
+
+
+def trimmed_error(squares: Doubles, weights: Doubles | None) -> float:
+    """The mean squared distance of all rows but the few farthest."""
+    if weights is not None:
+        squares, weights = squares[weights > 0], weights[weights > 0]
+    count = len(squares) - min(EARNING_ROWS, (len(squares) + 6) // 8)
+    kept = np.argpartition(squares, count - 1)[:count]
+    return float(squares[kept].sum() / count if weights is None else np.average(squares[kept], weights=weights[kept]))
+
+
+def _size(batch: LocalData) -> tuple[float, int]:
+    """Its weight, and its number of rows of positive weight."""
+    if batch.weights is None:
+        return batch.shape[0], batch.shape[0]
+    return float(batch.weights.sum()), int(np.count_nonzero(batch.weights))
+
+
+def find_lone_rows(batch: LocalData, seeds: Doubles) -> np.ndarray:
+    """A mask of the rows that have a seed almost to themselves, while the average seed has many."""
+    (weight, count), labels = _size(batch), batch.measure(seeds)[0]
+    sizes = np.bincount(labels, batch.weights)[labels]
+    return (sizes > 0) & (sizes < min(LONE_ROWS * weight / count, EARNING_SHARE * weight / len(seeds)))
+
+
+@dataclass
+class Stream:
+    """What is kept from batch to batch. A step writes to `means`, and replaces the other arrays."""
+
+    means: Doubles  # (k, d)
+    weights: Doubles  # (k,)
+    strays: Doubles  # (at most MAX_STRAYS, d), oldest first
+    stray_weights: Doubles
+    mean_error: float  # the usual squared distance of a row; infinite before the first batch
+    n_rows: int  # of positive weight
+    n_steps: int
+
+    def step(self, batch: LocalData, ratio: float, random: MakeRandom, n_jobs: int | None, verbose: bool) -> None:
+        (weight, count), (labels, squares), k = _size(batch), batch.measure(self.means), len(self.means)
+        total, self.n_rows = weight + float(self.weights.sum() + self.stray_weights.sum()), self.n_rows + count
+        unit, self.n_steps = total / self.n_rows, self.n_steps + 1
+        least, inertia = min(EARNING_ROWS * unit, EARNING_SHARE * total / k), weighted_sum(squares, batch.weights)
+        if self.mean_error == np.inf:
+            self.mean_error = trimmed_error(squares, batch.weights)
+        limit, error = self.mean_error * (SURPRISE * weight + CHANCE * unit), inertia / weight
+        if inertia <= limit or k == 1:
+            self.weights = self.weights + batch.absorb(labels, self.means, self.weights).weights
+            if self.n_steps % -(-REASSIGN_EVERY * k // count) == 0 or not self.weights.all():
+                self._move_starved(batch, ratio, least, random, n_jobs, verbose)
+        else:
+            seeds = self._add_seeds(batch, labels, squares, limit, least, random())
+            merged, error = self._make_room(batch, labels, seeds, least, unit, n_jobs), SURPRISE * self.mean_error
+            if merged:  # the clusters have changed, and so has the usual error
+                squares = batch.measure(self.means)[1]
+                error = min(error, weighted_sum(squares, batch.weights) / weight)
+                error = max(error, trimmed_error(squares, batch.weights))
+        self.mean_error += (error - self.mean_error) * min(0.5, count / 100)
+
+    def _add_seeds(
+        self, batch: LocalData, labels: Ints, squares: Doubles, limit: float, least: float, random: np.random.Generator
+    ) -> list[Doubles]:
+        """Draw far rows by their errors until the batch is served well. `labels` and `squares` follow."""
+        (k, d), weights = self.means.shape, 1.0 if batch.weights is None else batch.weights
+        seeds: list[Doubles] = []
+        for _ in range(SEEDING_ROUNDS):
+            far = (squares > SURPRISE * self.mean_error) * weights
+            count, first = min(2 + int(far.sum() / (2 * least)), k + MAX_STRAYS), k + sum(map(len, seeds))
+            require_tables(4, first + count, d)
+            seeds.append(batch.take(draw_sample(len(far), far * squares, count, random).indices))
+            nearest, offered = batch.measure(seeds[-1])
+            np.copyto(labels, nearest + first, where=offered < squares)
+            if weighted_sum(np.minimum(squares, offered, out=squares), batch.weights) <= limit:
+                break
+        return seeds
+
+    def _make_room(
+        self, batch: LocalData, labels: Ints, seeds: list[Doubles], least: float, unit: float, n_jobs: int | None
+    ) -> bool:
+        """Absorb the batch into the old and new clusters, and keep k. Returns whether a new one had earned a centre."""
+        k, centers = len(self.means), np.concatenate([self.means, self.strays, *seeds])
+        weights = np.concatenate([self.weights, self.stray_weights, np.zeros(sum(map(len, seeds)))])
+        labels[labels >= k] += len(self.strays)
+        weights += batch.absorb(labels, centers, weights).weights
+        clusters = open_clusters(centers, weights, k, least)
+        ward.settle_strays(clusters, MAX_STRAYS, CHANCE * unit * self.mean_error, self.mean_error)
+        earned = bool(weights[k:].max() >= least)
+        kept = reduce_to_k(clusters, n_jobs) if earned else slice(k)
+        waiting = k + np.flatnonzero((weights[k:] > 0) & (weights[k:] < least))
+        self.means, self.weights = centers[kept].copy(), weights[kept].copy()
+        self.strays, self.stray_weights = centers[waiting], weights[waiting]
+        return earned
+
+    def _move_starved(
+        self, batch: LocalData, ratio: float, least: float, random: MakeRandom, n_jobs: int | None, verbose: bool
+    ) -> None:
+        """A small cluster keeps its centre while losing it would cost more than an average cluster's error."""
+        starved = find_starved(self.weights, ratio, batch.shape[0] // 2)
+        if len(starved) and self.weights[starved[-1]] >= least:
+            losses = merger_bounds(self.means, self.weights, starved, n_jobs)[1]
+            starved = starved[(self.weights[starved] < least) | (losses < self.mean_error * self.weights.mean())]
+        if len(starved):
+            rows = batch.take(batch.sample(len(starved), random()).indices)
+            reassign(self.means, self.weights, starved[: len(rows)], rows, verbose)
