@@ -74,8 +74,9 @@ class Worker:
         other_end.close()
 
     def close(self) -> None:
-        for child in psutil.Process(self.process.pid).children(recursive=True) if self.process.is_alive() else []:
-            child.kill()  # Such as the workers of a Dask cluster.
+        with suppress(psutil.NoSuchProcess):  # A worker that has failed ends by itself.
+            for child in psutil.Process(self.process.pid).children(recursive=True):
+                child.kill()  # Such as the workers of a Dask cluster.
         self.process.kill()
         self.process.join()
         self.pipe.close()

@@ -13,9 +13,9 @@ from fastkmeans.kernels import pool
 from fastkmeans.kernels.jit import Pinned
 
 # Costs throughout the package are estimates in CPU cycles on one core.
-# Two threads broke even with one at about 200 us of work, and at about 30 us while the helper was awake.
-THREAD_COST = 700_000
-AWAKE_SHARE = 0.15
+# Two threads broke even with one at about 50 us of work, and at about 20 us while the helper was awake.
+THREAD_COST = 170_000
+AWAKE_SHARE = 0.4
 # Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.
 ROUND_COST = 600_000_000
 
@@ -32,9 +32,11 @@ def count_threads(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: None and -1 mean every core that the process may use, -2 all but one, and so on."""
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    limits = (os.environ.get(name, "").split(",")[0].strip() for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
-    cores = min([_usable_cores(), *(int(limit) for limit in limits if limit.isdigit() and int(limit) > 0)])
-    cores = min(cores, max((library.num_threads for library in _OPENMP), default=cores))
+    cores = _usable_cores()
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        if (limit := os.environ.get(name, "").partition(",")[0].strip()).isdigit():
+            cores = min(cores, int(limit) or cores)
+    cores = min(cores, max([library.num_threads for library in _OPENMP], default=cores))
     return max(1, cores + 1 + int(n_jobs or -1))
 
 

@@ -25,8 +25,12 @@ EARNING_ROWS = 16  # average rows that a cluster must weigh to compete for a cen
 EARNING_SHARE = 0.25  # of the average cluster, if that is less, as it is early in a stream
 LONE_ROWS = 2.5  # a first centre that gets less weight than this many rows has been put on an outlier
 MAX_STRAYS = 8
+# The batches, and at least the rows, over which the usual error is averaged. With a short memory, slow drift goes
+# unnoticed: on the rows of two photos in order, 2 batches ended at 1.4 to 2.2 times the inertia of 32.
+MEMORY, MEMORY_ROWS = 32, 100
 SEEDING_ROUNDS = 3
 
+Measure = Callable[[Doubles], tuple[Ints, Doubles]]
 MakeRandom = Callable[[], np.random.Generator]  # most steps draw nothing, and a generator takes long to make
 
 
@@ -65,8 +69,10 @@ class Stream:
     n_rows: int  # of positive weight
     n_steps: int
 
-    def step(self, batch: LocalData, ratio: float, random: MakeRandom, n_jobs: int | None, verbose: bool) -> None:
-        (weight, count), (labels, squares), k = _size(batch), batch.measure(self.means), len(self.means)
+    def step(
+        self, batch: LocalData, measure: Measure, ratio: float, random: MakeRandom, n_jobs: int | None, verbose: bool
+    ) -> None:
+        (weight, count), (labels, squares), k = _size(batch), measure(self.means), len(self.means)
         total, self.n_rows = weight + float(self.weights.sum() + self.stray_weights.sum()), self.n_rows + count
         unit, self.n_steps = total / self.n_rows, self.n_steps + 1
         least, inertia = min(EARNING_ROWS * unit, EARNING_SHARE * total / k), weighted_sum(squares, batch.weights)
@@ -81,10 +87,10 @@ class Stream:
             seeds = self._add_seeds(batch, labels, squares, limit, least, random())
             merged, error = self._make_room(batch, labels, seeds, least, unit, n_jobs), SURPRISE * self.mean_error
             if merged:  # the clusters have changed, and so has the usual error
-                squares = batch.measure(self.means)[1]
+                squares = measure(self.means)[1]
                 error = min(error, weighted_sum(squares, batch.weights) / weight)
                 error = max(error, trimmed_error(squares, batch.weights))
-        self.mean_error += (error - self.mean_error) * min(0.5, count / 100)
+        self.mean_error += (error - self.mean_error) * max(count / self.n_rows, min(count / MEMORY_ROWS, 1 / MEMORY))
 
     def _add_seeds(
         self, batch: LocalData, labels: Ints, squares: Doubles, limit: float, least: float, random: np.random.Generator

@@ -113,6 +113,10 @@ class LocalData(Data, Protocol):
     def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
         """Each row's nearest centre and its squared distance."""
 
+    def measurer(self) -> Callable[[Doubles], tuple[Ints, Doubles]]:
+        """`measure` for a caller that asks again for as many centres, which have mostly moved little."""
+        return self.measure
+
     def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
         """Move each centre, in place, to the mean of its rows and of the weight that it has absorbed.
 

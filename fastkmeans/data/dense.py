@@ -8,15 +8,14 @@ from numpy.typing import DTypeLike
 
 from fastkmeans.data.base import UNWEIGHTED, Access, Data, LocalData, absorb_nearest, pick_farthest
 from fastkmeans.data.sampling import Sample
-from fastkmeans.engine import planner
-from fastkmeans.engine.assigner import Follower, Screen, label_once, make_screen
+from fastkmeans.engine.assigner import Follower, Repeater, label_once
 from fastkmeans.engine.distances import all_distances
 from fastkmeans.engine.nearest import label_and_measure, measure_own, nearest_centers
+from fastkmeans.engine.plain import PlainScreen
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
 from fastkmeans.engine.sums import Sums
 from fastkmeans.engine.swaps import SwapSearch
-from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
 from fastkmeans.kernels.target import PANEL
 from fastkmeans.totals import Totals
@@ -98,6 +97,18 @@ class Dense(LocalData):
     def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
         return label_and_measure(self._source, centers)
 
+    def measurer(self) -> Callable[[Doubles], tuple[Ints, Doubles]]:
+        repeater = Repeater(self._source, changing=False)
+
+        def measure(centers: Doubles) -> tuple[Ints, Doubles]:
+            labels = repeater.label(centers).copy()
+            if isinstance(repeater.screen, PlainScreen):
+                return labels, repeater.screen.squares.copy()
+            measure_own(self._source, centers, labels, squares := np.empty(len(labels)))
+            return labels, squares
+
+        return measure
+
     def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
         sums = Sums(self._source, self._weights, labels, centers, repaired=False)
         for rows in self._source.blocks():
@@ -110,19 +121,12 @@ class Dense(LocalData):
         if not source.in_place or source.factors is not None:
             return lambda indices, *means: absorb_nearest(self.subset(Sample(indices, None)), *means)
         batch = Dense(np.empty((size, source.d), source.dtype), None, self._access._replace(reused=False))
-        buffer, labels = batch._source, np.zeros(size, np.int32)
+        buffer, repeater = batch._source, Repeater(batch._source, changing=True)
         buffer.sample = source.sample
-        screens: list[Screen] = []
 
         def step(indices: Longs, centers: Doubles, absorbed: Doubles) -> Totals:
             source.gather_into(indices, buffer.X)
-            if not screens:
-                plan = planner.plan(buffer, centers, passes=1, labelled=False, prepared=True)
-                screens.append(make_screen(buffer, centers, plan, reused=False, bounded=False))
-            screens[0].aim(centers, np.empty(0))
-            if screens[0].assign(next(buffer.blocks()), labels, labelled=False):
-                raise NotFiniteError
-            return batch.absorb(labels, centers, absorbed)
+            return batch.absorb(repeater.label(centers), centers, absorbed)
 
         return step
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastkmeans.engine import planner
 from fastkmeans.engine.coding import Coder
-from fastkmeans.engine.distances import PlainScreen
 from fastkmeans.engine.narrow import NarrowScreen
+from fastkmeans.engine.plain import PlainScreen
 from fastkmeans.engine.source import NATIVE, Source, as_rows
 from fastkmeans.engine.wide import WideScreen
 from fastkmeans.errors import NotFiniteError
@@ -59,7 +59,7 @@ def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused:
     if plan.kind == "direct":
         return DirectScreen(source, plan.cost)
     if plan.kind == "plain":
-        return PlainScreen(source, len(centers), plan.cost)
+        return PlainScreen(source, len(centers), plan.cost, bounded=bounded)
     if plan.kind.startswith("wide"):
         return WideScreen(
             Coder(source, int8=plan.kind == "wide int8", cached=reused), centers, plan.cost, bounded=bounded
@@ -107,14 +107,35 @@ def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) 
     else:
         screen = make_screen(source, centers, plan, reused=reused, bounded=False)
         screen.aim(centers, np.empty(0))
-        yield from _sweep(source, screen, source.blocks(), labels, labelled=False)
+        yield from _sweep(screen, source.blocks(), labels, labelled=False)
 
 
-def _sweep(source: Source, screen: Screen, blocks: Iterator[Rows], labels: Ints, *, labelled: bool) -> Iterator[Rows]:
+def _sweep(screen: Screen, blocks: Iterator[Rows], labels: Ints, *, labelled: bool) -> Iterator[Rows]:
     for rows in blocks:
         if screen.assign(rows, labels, labelled=labelled):
             raise NotFiniteError
         yield rows
+
+
+class Repeater:
+    """Labels a source a few times over, with one screen. Its rows may be replaced in between if `changing`."""
+
+    def __init__(self, source: Source, *, changing: bool) -> None:
+        self._source, self._changing, self._labels = source, changing, np.zeros(source.n, np.int32)
+        self.screen: Screen | None = None
+
+    def label(self, centers: Doubles) -> Ints:
+        """The labels, in memory that the next call reuses. The caller may modify `centers` afterwards."""
+        source, changing = self._source, self._changing
+        if self.screen is None:
+            plan = planner.plan(source, centers, passes=1, labelled=False, prepared=changing, twice=not changing)
+            self.screen = make_screen(
+                source, centers, plan, reused=False, bounded=plan.kind == "plain" and not changing
+            )
+        self.screen.aim(centers if changing else centers.copy(), np.empty(0))
+        for _ in _sweep(self.screen, source.blocks(), self._labels, labelled=False):
+            pass
+        return self._labels
 
 
 class Follower:
@@ -153,4 +174,4 @@ class Follower:
             self._plan(centers)
         self._screen.aim(centers, radii)
         blocks = self._source.blocks(lambda rows: self._screen.is_due(rows, self._labels) or wanted(rows))
-        return _sweep(self._source, self._screen, blocks, self._labels, labelled=True)
+        return _sweep(self._screen, blocks, self._labels, labelled=True)

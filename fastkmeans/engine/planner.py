@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fastkmeans.engine import distances, narrow, wide
+from fastkmeans.engine import distances, narrow, plain, wide
 from fastkmeans.engine.source import Source
 from fastkmeans.kernels.codes import slack
 from fastkmeans.kernels.rows import Doubles
@@ -140,35 +140,32 @@ def plan(
     passes: int,
     labelled: bool,
     prepared: bool = False,
+    twice: bool = False,
     current: Kind | None = None,
 ) -> Plan:
     """The cheapest way through about `passes` passes.
 
     `labelled` says that rows have labels to start from, and `prepared` that setting up is paid for many times over.
+    `twice` says that a second pass follows with centres that have hardly moved, which the plain screen mostly skips.
     The `current` kind is kept unless another is far cheaper, since a change loses the bounds.
     """
     k = len(centers)
-    direct, once = (
-        Plan("direct", k * source.exact_cost + source.read_cost),
-        passes == 1 and not labelled and not prepared,
-    )
+    simple = Plan("direct", k * source.exact_cost + source.read_cost)
     if k == 1 or source.n < 8:
-        return direct
-    least = direct.cost  # of a row without a screen that needs a frame, with its share of setting up
-    if (
-        once
-        and (plain := distances.tile_cost(source, k)) + (setup := (PLAIN_SETUP_COST + 4 * k * source.d) / source.n)
-        < least
-    ):
-        direct, least = Plan("plain", plain), plain + setup
+        return simple
+    once, least = passes == 1 and not labelled and not prepared, simple.cost  # of a row, with its share of setting up
+    if once:
+        tile = plain.tile_cost(source, k)
+        if (whole := tile * (0.6 if twice else 1) + (PLAIN_SETUP_COST + 4 * k * source.d) / source.n) < least:
+            simple, least = Plan("plain", tile), whole
     if least < _least_screening_cost(source, k, labelled=labelled, prepared=prepared):
-        return direct
+        return simple
+    # Looking at the rows is much of setting a screen up, so first see whether any could win at its best.
+    setup = (SETUP_COST + 12 * k * source.d) / source.n
+    if once and least < setup + min(_costs(source, k, Outlook(k / 4, 0, 0), passes, labelled=False).values()):
+        return simple
     outlook = _foresee(source, centers, 10 if prepared else passes, labelled=labelled)
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind
-    return (
-        direct
-        if once and least < costs[kind] + (SETUP_COST / 2 + 8 * k * source.d) / source.n
-        else Plan(kind, costs[kind])
-    )
+    return simple if once and least < costs[kind] + setup / 2 else Plan(kind, costs[kind])

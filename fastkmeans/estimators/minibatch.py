@@ -159,7 +159,8 @@ class MiniBatchKMeans(CenterModel):
             access = self._access(reused=False)
             batch = cast(LocalData, open_data(require_in_memory(rows, "MiniBatchKMeans"), sample_weight, access))
             stream = self._resume(rows) if begun else self._begin(rows, batch)
-            stream.step(batch, self.reassignment_ratio, self._step_random, self.n_jobs, bool(self.verbose))
+            measure = batch.measurer()
+            stream.step(batch, measure, self.reassignment_ratio, self._step_random, self.n_jobs, bool(self.verbose))
             like = getattr(self.cluster_centers_, "dtype", None) if begun else result_dtype(rows)
             if like == np.float32:
                 self.cluster_centers_, self.running_means_ = stream.means.astype(np.float32), stream.means
@@ -173,7 +174,7 @@ class MiniBatchKMeans(CenterModel):
             )
             self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_error, stream.n_rows, stream.n_steps
             if self.compute_labels:
-                self.labels_, squares = batch.measure(self.cluster_centers_.astype(np.float64, copy=False))
+                self.labels_, squares = measure(self.cluster_centers_.astype(np.float64, copy=False))
                 self.inertia_ = weighted_sum(squares, batch.weights)
             else:
                 self.__dict__.pop("labels_", None)

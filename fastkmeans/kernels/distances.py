@@ -5,20 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.kernels.claims import claims
-from fastkmeans.kernels.codes import slack
 from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import consecutive, get, load, put, spread, store, store_where
-from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs, Rows, read
+from fastkmeans.kernels.rows import Array, Doubles, Longs, Rows, read
 from fastkmeans.kernels.shared import shared
 from fastkmeans.kernels.simd import (
     any_lane,
     bits,
     convert,
-    count_bits,
     fma,
     lane_numbers,
-    least_of_each,
     lowest_bit,
     mask_of,
     minimum,
@@ -40,11 +37,6 @@ class Columns(NamedTuple):
     smallest: float  # a sum of squares below this may have lost digits to underflow
 
 
-class Scratch(NamedTuple):
-    staged: Array  # (TILE_ROWS, d rounded up to LANES)
-    squares: Array  # a tile for each panel, then a limit for each of its rows
-
-
 @kernel
 def fill_panels(centers: Doubles, panels: Array) -> float:
     """Lay the centres side by side. Returns the farthest that rounding has moved one."""
@@ -60,12 +52,17 @@ def fill_panels(centers: Doubles, panels: Array) -> float:
 
 
 @inlined
-def stage(rows: Rows, first: int, stop: int, staged: Array) -> None:
-    """Convert rows first..stop into `staged`, whose width is d rounded up to LANES."""
+def stage_row(rows: Rows, i: int, staged: Array, slot: int) -> None:
+    """Convert row i into a slot of `staged`, whose width is d rounded up to LANES."""
     d = rows.values.shape[1]
+    for j in range(0, d, LANES):
+        store(staged, slot * staged.shape[1] + j, read(rows, i, j, lane_numbers(LANES) < d - j, staged))
+
+
+@inlined
+def stage(rows: Rows, first: int, stop: int, staged: Array) -> None:
     for i in range(first, stop):
-        for j in range(0, d, LANES):
-            store(staged, (i - first) * staged.shape[1] + j, read(rows, i, j, lane_numbers(LANES) < d - j, staged))
+        stage_row(rows, i, staged, i - first)
 
 
 @inlined
@@ -106,40 +103,6 @@ def fill_distances(share: Longs, rows: Rows, columns: Columns, out: Array, stage
                                 put(out, i * k + rival, sqrt(square))
                                 invalid += not square < np.inf
                             i += 1
-    return invalid
-
-
-@shared
-def assign(share: Longs, rows: Rows, columns: Columns, error: float, labels: Ints, scratch: Scratch) -> int:
-    """Label rows by their tiles of squares. Returns how many close calls have no finite distance.
-
-    The panels' dtype holds the rows exactly, and the centres to within a distance of `error`. A sum of d squared
-    differences is then off by (d + 3) roundings, so each distance by at most slack(d) / 2 of itself, plus `error`.
-    """
-    (k, d), (staged, squares), invalid = columns.exact.shape, scratch, 0
-    for lo, hi in claims(share):
-        for first in range(lo, hi, TILE_ROWS):
-            stage(rows, first, minimum(first + TILE_ROWS, hi), staged)
-            lows = repeat(convert(splat(np.inf, LANES), staged), TILE_ROWS)
-            for panel in range(columns.panels.shape[0]):
-                block = tile_squares(staged, 0, columns.panels, panel)
-                store(squares, panel * TILE_ROWS * LANES, block)
-                lows = minimum(block, lows)
-            reach = fma(sqrt(least_of_each(lows, TILE_ROWS) + columns.smallest), 1 + 2 * slack(d), 3 * error)
-            store(squares, squares.size - TILE_ROWS, reach * reach)
-            for p in range(minimum(TILE_ROWS, hi - first)):
-                limit, count, winner, nearest = get(squares, squares.size - TILE_ROWS + p), 0, 0, np.inf
-                for c in range(0, k, LANES):
-                    found = bits(~(load(squares, c * TILE_ROWS + p * LANES, LANES) > limit))
-                    count, winner = count + count_bits(found), c + lowest_bit(found) if found else winner
-                if count > 1 or not limit < np.inf:
-                    winner = 0
-                    for c in range(k):
-                        if not get(squares, (c - c % LANES) * TILE_ROWS + p * LANES + c % LANES) > limit:
-                            square = squared_distance(rows, first + p, columns.exact, c)
-                            nearest, winner = (square, c) if square < nearest else (nearest, winner)
-                    invalid += nearest == np.inf
-                put(labels, first + p, winner)
     return invalid
 
 
