@@ -36,5 +36,5 @@ class Totals(NamedTuple):
         weight = np.add.reduce(self.weights)
         offsets = self.means - self.means[self.weights.argmax()]
         offsets -= np.einsum("c,cj->j", self.weights, offsets) / weight
-        between = np.einsum("c,cj,cj->", self.weights, offsets, offsets)
+        between = np.add.reduce(self.weights * np.einsum("cj,cj->c", offsets, offsets))
         return float((np.add.reduce(self.scatters) + between) / weight) / self.means.shape[1]

@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from fastkmeans.data.base import UNWEIGHTED, Access, Data, LocalData, absorb_nearest, pick_farthest
 from fastkmeans.data.sampling import Sample
-from fastkmeans.engine.assigner import Follower, Repeater, label_once
+from fastkmeans.engine.assigner import Follower, Repeater, label_all, label_and_measure, label_once, measure_own
 from fastkmeans.engine.distances import all_distances
-from fastkmeans.engine.nearest import label_and_measure, measure_own, nearest_centers
+from fastkmeans.engine.nearest import nearest_centers
 from fastkmeans.engine.plain import PlainScreen
 from fastkmeans.engine.seeder import Seeder
 from fastkmeans.engine.source import Source
@@ -154,10 +154,7 @@ class Dense(LocalData):
         return totals.variance
 
     def predict(self, centers: Doubles) -> Ints:
-        labels = np.zeros(self.shape[0], np.int32)
-        for _ in label_once(self._source, centers, labels, reused=False):
-            pass
-        return labels
+        return label_all(self._source, centers)
 
     def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
         return all_distances(self._source, centers, dtype)

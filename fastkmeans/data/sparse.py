@@ -152,7 +152,9 @@ class SparseRun:
             self._travel = Travel(len(before) * ample, centers, data.access.n_jobs)
         elif ample:
             self._travel.move_to(centers)
-        self._ruler.relabel(centers, self._travel.leads, self.labels)
+        leads = self._travel.leads
+        if not ample or not (leads.expiry > leads.travel[before]).all():  # a table costs a pass over the centres
+            self._ruler.relabel(centers, leads, self.labels)
         moved = (self.labels != before) | first
         n_moved = np.count_nonzero(moved if self._weights is None else self._weights[moved])
         if self._averager is None:

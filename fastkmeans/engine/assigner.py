@@ -7,6 +7,7 @@ import numpy as np
 
 from fastkmeans.engine import planner
 from fastkmeans.engine.coding import Coder
+from fastkmeans.engine.islands import IslandScreen
 from fastkmeans.engine.narrow import NarrowScreen
 from fastkmeans.engine.plain import PlainScreen
 from fastkmeans.engine.source import NATIVE, Source, as_rows
@@ -58,6 +59,9 @@ class DirectScreen:
 def make_screen(source: Source, centers: Doubles, plan: planner.Plan, *, reused: bool, bounded: bool) -> Screen:
     if plan.kind == "direct":
         return DirectScreen(source, plan.cost)
+    if plan.kind == "islands":
+        assert plan.islands is not None
+        return IslandScreen(source, plan.islands, label_and_measure, label_all)
     if plan.kind == "plain":
         return PlainScreen(source, len(centers), plan.cost, bounded=bounded)
     if plan.kind.startswith("wide"):
@@ -108,6 +112,27 @@ def label_once(source: Source, centers: Doubles, labels: Ints, *, reused: bool) 
         screen = make_screen(source, centers, plan, reused=reused, bounded=False)
         screen.aim(centers, np.empty(0))
         yield from _sweep(screen, source.blocks(), labels, labelled=False)
+
+
+def label_all(source: Source, centers: Doubles) -> Ints:
+    labels = np.zeros(source.n, np.int32)
+    for _ in label_once(source, centers, labels, reused=False):
+        pass
+    return labels
+
+
+def measure_own(source: Source, centers: Doubles, labels: Ints, squares: Doubles, block: Rows | None = None) -> None:
+    """Write each row's squared distance to the centre of its label, for one block or for all."""
+    cost = source.exact_cost + source.read_cost
+    source.run(source.task(exact.own_distances), (centers, labels, squares), 1024, cost, block)
+
+
+def label_and_measure(source: Source, centers: Doubles) -> tuple[Ints, Doubles]:
+    """Each row's nearest centre and its squared distance."""
+    labels, squares = np.zeros(source.n, np.int32), np.empty(source.n)
+    for rows in label_once(source, centers, labels, reused=False):
+        measure_own(source, centers, labels, squares, rows)
+    return labels, squares
 
 
 def _sweep(screen: Screen, blocks: Iterator[Rows], labels: Ints, *, labelled: bool) -> Iterator[Rows]:

@@ -8,33 +8,18 @@ import numpy as np
 
 from fastkmeans.engine import planner, wide
 from fastkmeans.engine.arrays import aligned, round_up
-from fastkmeans.engine.assigner import label_once
+from fastkmeans.engine.assigner import label_and_measure
 from fastkmeans.engine.capacity import new_ranking
 from fastkmeans.engine.coding import Coder
 from fastkmeans.engine.source import Source
 from fastkmeans.errors import NotFiniteError
-from fastkmeans.kernels import exact
 from fastkmeans.kernels import nearest as kernels
-from fastkmeans.kernels.rows import Doubles, Ints, Longs, Rows
+from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.kernels.target import PANEL, TILE_ROWS
 from fastkmeans.parallel import brief
 
 BATCH = 32  # rows
 SORTED_VALUES = 2**18  # squared distances that are held at a time
-
-
-def measure_own(source: Source, centers: Doubles, labels: Ints, squares: Doubles, block: Rows | None = None) -> None:
-    """Write each row's squared distance to the centre of its label, for one block or for all."""
-    cost = source.exact_cost + source.read_cost
-    source.run(source.task(exact.own_distances), (centers, labels, squares), 1024, cost, block)
-
-
-def label_and_measure(source: Source, centers: Doubles) -> tuple[Ints, Doubles]:
-    """Each row's nearest centre and its squared distance."""
-    labels, squares = np.zeros(source.n, np.int32), np.empty(source.n)
-    for rows in label_once(source, centers, labels, reused=False):
-        measure_own(source, centers, labels, squares, rows)
-    return labels, squares
 
 
 def rank_by_sorting(blocks: Iterable[tuple[slice, Doubles]], n: int, count: int) -> tuple[Doubles, Longs]:

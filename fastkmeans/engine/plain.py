@@ -12,8 +12,6 @@ from fastkmeans.kernels.rows import Doubles, Ints, Rows
 from fastkmeans.kernels.target import LANES, TILE_ROWS
 from fastkmeans.parallel import brief
 
-NOTHING = np.empty(0)
-
 
 def _tile_dtype(source: Source) -> type[np.floating]:
     """The narrowest that holds the rows exactly."""
@@ -42,7 +40,7 @@ class PlainScreen:
 
     def __init__(self, source: Source, k: int, cost: float, *, bounded: bool) -> None:
         self._source, self._cost, self._dtype = source, cost, (dtype := _tile_dtype(source))
-        self.squares, self._lower = np.empty((2, source.n)) if bounded else (NOTHING, NOTHING)
+        self.squares, self._lower = np.empty(source.n * bounded), np.empty(source.n * bounded)
         self._assign = source.task(kernels.assign, lambda: _new_scratch(source.d, k, dtype))
         self._centers: Doubles | None = None
 

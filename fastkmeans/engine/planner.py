@@ -8,18 +8,22 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fastkmeans.engine import distances, narrow, plain, wide
+from fastkmeans.engine.islands import find_islands
 from fastkmeans.engine.source import Source
-from fastkmeans.kernels.codes import slack
+from fastkmeans.kernels.codes import WILD, slack
 from fastkmeans.kernels.rows import Doubles
 from fastkmeans.kernels.target import HAS_INT8_DOT, LANES, PANEL
-from fastkmeans.kernels.tiles import GRID_RADIUS
+from fastkmeans.kernels.tiles import GRID_RADIUS, OFFSET_SLACK
 
-Kind = Literal["direct", "plain", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8"]
+Kind = Literal[
+    "direct", "plain", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "wide int8", "islands"
+]
 
 SETUP_COST = 300_000  # of a screen, which takes about 80 us to set up
 PLAIN_SETUP_COST = 40_000
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
 SAMPLING_COST_PER_VALUE = 2000  # of the centres, which that look lays out and measures
+MANY_CONTENDERS = 4  # for each row; with fewer, close calls cost less than splitting the rows could save
 SWITCH_GAIN = 1.5
 FAR_CENTER = 8  # times the size of a typical row
 MIN_INTEGER_WORK = 40  # k * d
@@ -32,6 +36,7 @@ MAX_INTEGER_COLUMNS = 2**16  # beyond 2^31 / 127^2 an int32 product overflows
 class Plan(NamedTuple):
     kind: Kind
     cost: float  # of a row that no bound skips
+    islands: Doubles | None = None  # a row of each, for that kind
 
 
 def int8_usable(d: int) -> bool:
@@ -45,10 +50,12 @@ class Outlook(NamedTuple):
     int16: float  # float64 distances after each coarse screen
     int8: float
     products: float = 0.0  # the same after float32 products, which are coarse for rows far from the origin
+    differences: float = 0.0  # and after float32 differences, which are coarse only much farther out
+    islands: Doubles | None = None  # a row of each, if there are several and the screens leave many close calls
 
 
-def _contenders(floors: Doubles, ceilings: Doubles) -> float:
-    counts = (floors <= ceilings.min(axis=1, keepdims=True)).sum(axis=1)
+def _contenders(values: Doubles, error: Doubles | float) -> float:
+    counts = (values - error <= (values + error).min(axis=1, keepdims=True)).sum(axis=1)
     return float(np.where(counts > 1, counts, 0).mean())
 
 
@@ -63,9 +70,13 @@ def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
     on_grid = max(lengths.max(), source.reach / source.frame.scale) / GRID_RADIUS * (0.8 * d**0.5 + 2)
     residuals, rows = peaks * (d / 12) ** 0.5 / 127, len(sample)
     in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
-    squares, rounding = gaps**2, slack.py_func(d) * np.add.outer(lengths[:rows] ** 2, lengths[rows:] ** 2)  # type: ignore[attr-defined]
-    int8, products = (_contenders(squares - error, squares + error) for error in (in_codes + rounding, rounding))
-    return Outlook(float(nearby), _contenders(gaps - on_grid, gaps + on_grid), int8, products)
+    norms = np.where((lengths * source.frame.scale) ** 2 < WILD, lengths**2, np.inf)
+    squares, rounding = gaps**2, slack.py_func(d) * np.add.outer(norms[:rows], norms[rows:])  # type: ignore[attr-defined]
+    int8, products = (_contenders(squares, error) for error in (in_codes + rounding, rounding))
+    int16, differences = (_contenders(gaps, error) for error in (on_grid, OFFSET_SLACK * lengths[:rows, None]))
+    split = max(int8, int16) > MANY_CONTENDERS and not source.is_island
+    islands = find_islands(sample, float(np.median(np.partition(gaps, 1, axis=1)[:, 1]))) if split else sample[:1]
+    return Outlook(float(nearby), int16, int8, products, differences, islands if len(islands) > 1 else None)
 
 
 def _has_far_centers(source: Source, centers: Doubles) -> bool:
@@ -105,7 +116,8 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
         settling = rescan + outlook.int16 * (20 + source.exact_cost + 100 * cached)
         fetching = read * 2 / source.dtype.itemsize + (read + d) / passes if cached else read
         on_grid = narrow.tile_cost(d, count, int16=True, cached=cached) + 4 + settling + fetching
-        return narrow.tile_cost(d, count) + read, on_grid
+        scans = 1 + min(1.0, outlook.differences * LANES)  # a tile with a close call is scored again
+        return scans * narrow.tile_cost(d, count) + read + outlook.differences * (20 + source.exact_cost), on_grid
 
     costs: dict[Kind, float] = {}
     costs["narrow"], costs["narrow int16"] = (due * cost for cost in narrow_costs(k))
@@ -128,6 +140,10 @@ def _costs(source: Source, k: int, outlook: Outlook, passes: int, *, labelled: b
         )
         by_center = 0.5 if k <= PANEL and passes > 1 else 1  # bounds for each centre clear more rows
         costs["wide int8"] = by_center * (wide.tile_cost(d, met, int8=True) + coded + settling)
+    if outlook.islands is not None:  # each gets a screen that has no bounds, but most of the time fewer centres
+        inner, count = Outlook(k, int16=0.2, int8=1.0), len(outlook.islands)
+        splitting = 60 + 3 * read + plain.tile_cost(source, count) + 4 * count * SETUP_COST / source.n
+        costs["islands"] = splitting + min(_costs(source, k * 3 // 4 + 1, inner, 1, labelled=False).values())
     if d > MAX_INTEGER_COLUMNS:
         return {kind: cost for kind, cost in costs.items() if "int" not in kind}
     return costs
@@ -168,4 +184,4 @@ def plan(
     costs = _costs(source, k, outlook, passes, labelled=labelled)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind
-    return simple if once and least < costs[kind] + setup / 2 else Plan(kind, costs[kind])
+    return simple if once and least < costs[kind] + setup / 2 else Plan(kind, costs[kind], outlook.islands)

@@ -86,6 +86,7 @@ class Source:
         )
         self.budget = self.budget if memory is None else memory
         self.codes: Codes | None = None  # X in int8, once a screen has asked for it
+        self.is_island = False  # and so is not to be split again
         self._whole: Rows | None = None
         self.in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
         self.dtype = X.dtype if self.in_place else _narrowest_native(X)

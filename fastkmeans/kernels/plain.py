@@ -65,7 +65,7 @@ def _label_tile(rows: Rows, count: int, columns: Columns, error: float, results:
     (k, d), invalid = columns.exact.shape, 0
     _rank_tile(columns, scratch)
     for slot in range(count):
-        i, winner, nearest = get(scratch.numbers, slot), np.int64(get(scratch.winners, slot)), 0.0
+        i, winner, nearest = get(scratch.numbers, slot), get(scratch.winners, slot), 0.0
         reach = sqrt(get(scratch.lows, slot) + columns.smallest) * (1 + 2 * slack(d)) + 3 * error
         second = minimum(np.float64(get(scratch.lows, TILE_ROWS + slot)), LARGEST)
         if not second > reach * reach:
