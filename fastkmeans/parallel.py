@@ -7,6 +7,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+import sklearn  # noqa: F401  (it loads an OpenMP library)
 from threadpoolctl import ThreadpoolController
 
 from fastkmeans.kernels import pool
@@ -19,7 +20,7 @@ AWAKE_SHARE = 0.4
 # Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.
 ROUND_COST = 600_000_000
 
-# scikit-learn has loaded one, and `threadpool_limits` sets them all.
+# `threadpool_limits` sets the limit of every OpenMP library, so any that allows more threads shows that there is none.
 _OPENMP = ThreadpoolController().select(user_api="openmp").lib_controllers
 
 

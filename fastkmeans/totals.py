@@ -22,6 +22,10 @@ class Totals(NamedTuple):
     def inertia(self) -> float:
         return float(np.add.reduce(self.errors))
 
+    @property
+    def mean_error(self) -> float:
+        return self.inertia / float(np.add.reduce(self.weights))
+
     def merge(self, other: "Totals") -> "Totals":
         """The totals of two sets of rows together (Chan, Golub and LeVeque, 1979). `shifts` are not kept up."""
         weights = self.weights + other.weights

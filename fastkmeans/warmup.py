@@ -1,6 +1,7 @@
 """Compile every kernel ahead of its first use."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -33,22 +34,29 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     """
     random, metrics = np.random.default_rng(0), list(metrics)
     _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
+    _use_rankings(Source(random.random((50, 2)), 1, reused=False))
     MiniBatchKMeans(2, random_state=0).partial_fit(random.random((99, 9))).partial_fit(9 + random.random((99, 9)))
     KMeans(2, max_iter=1, n_jobs=2).fit(random.random((100 * ROWS, 2)))  # for the helper threads
     for dtype in sorted({native for asked in dtypes for native in native_dtypes(np.dtype(asked))}):
-        narrow, wide = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
-        for metric in metrics:
-            _use_estimator(narrow, metric)
-            _use_estimator(wide, metric)
-            _use_screens(Source(wide, 1, reused=True, factors=np.ones(ROWS) if metric == "cosine" else None))
-        KMeans(1).fit(np.asfortranarray(narrow))
-        silhouette_score(narrow[:50], np.arange(50) % 2)
-        KMeans1D(3).fit(narrow[:, 0])
-        if narrow.dtype in NATIVE[:2]:
-            for index_dtype in (np.int32, np.int64):
-                matrix = sparse.csr_array(narrow)
-                matrix.indices, matrix.indptr = matrix.indices.astype(index_dtype), matrix.indptr.astype(index_dtype)
-                _use_estimator(matrix, "euclidean")
+        _warm_up_dtype(dtype, metrics)
+
+
+def _warm_up_dtype(dtype: np.dtype[Any], metrics: list[str]) -> None:
+    random = np.random.default_rng(0)
+    narrow, wide = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
+    for metric in metrics:
+        _use_estimator(narrow, metric)
+        _use_estimator(wide, metric)
+        _use_screens(Source(wide, 1, reused=True, factors=np.ones(ROWS) if metric == "cosine" else None))
+    KMeans(1).fit(np.asfortranarray(narrow))
+    MiniBatchKMeans(1, max_iter=1, batch_size=99).fit(np.tile(wide[:99], 3))  # wide enough to be gathered by a kernel
+    silhouette_score(narrow[:50], np.arange(50) % 2)
+    KMeans1D(3).fit(narrow[:, 0])
+    if dtype in NATIVE[:2]:
+        for index_dtype in (np.int32, np.int64):
+            matrix = sparse.csr_array(narrow)
+            matrix.indices, matrix.indptr = matrix.indices.astype(index_dtype), matrix.indptr.astype(index_dtype)
+            _use_estimator(matrix, "euclidean")
 
 
 def _use_estimator(X: Array, metric: str) -> None:
@@ -72,5 +80,9 @@ def _use_screens(source: Source) -> None:
         screen.aim(centers, np.ones(3))
         screen.is_due(slice(0, 1), labels)
         screen.assign(next(source.blocks()), labels, labelled=True)
-        if kind.startswith("wide"):
-            rank_centers(Coder(source, int8=kind == "wide int8", cached=False), centers, 2)
+    _use_rankings(source)
+
+
+def _use_rankings(source: Source) -> None:
+    for int8 in {False, planner.int8_usable(source.d)}:
+        rank_centers(Coder(source, int8=int8, cached=False), source.take(np.arange(3)), 2)

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,10 +16,13 @@ import naive
 import numba
 import numpy as np
 import pytest
+import zarr
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import fastkmeans
-from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, parallel
+from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, parallel, warmup
+from fastkmeans.kernels import target
 
 X = naive.blobs(30_000, 8, dtype=np.float32)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs fork or POSIX signals.")
@@ -29,13 +31,6 @@ import numpy as np
 from fastkmeans import KMeans
 X = np.random.default_rng(0).random((200_000, 8), np.float32)
 def fit(): return KMeans(20, random_state=0, max_iter=5, n_jobs=2).fit(X).inertia_
-"""
-# One small kernel and its callees stand for all, so that each cold start is short.
-PREDICT = """
-import fastkmeans
-from fastkmeans.kernels.exact import assign_directly
-labels = fastkmeans.KMeans.from_centers([[0.0], [10.0]]).predict([[1.0], [9.0]])
-print(*labels, "loaded" if assign_directly.stats.cache_hits else "compiled")
 """
 
 
@@ -131,21 +126,6 @@ def test_ctrl_c_is_answered_within_a_second(init):
     naive.assert_exact((again := fit(0)).labels_, X, again.cluster_centers_)
 
 
-@pytest.fixture
-def installed(tmp_path):
-    """Options that run Python on a fresh copy of the package, whose cache is its own."""
-    shutil.copytree(
-        Path(fastkmeans.__file__).parent, tmp_path / "fastkmeans", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    return {"cwd": tmp_path, "env": {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}}
-
-
-def test_importing_compiles_nothing_and_loads_no_extra(installed):
-    loaded = python("import sys, fastkmeans; print(*sys.modules)", **installed).split()
-    assert not {"torch", "triton", "dask", "matplotlib", "faiss"} & set(loaded)
-    assert not list(installed["cwd"].rglob("*.nbc"))
-
-
 def test_after_warm_up_nothing_is_left_to_compile():
     script = """
 import sys, fastkmeans, numba, scipy.sparse
@@ -159,29 +139,11 @@ for rows, k in [(X[:100], 3), (X[:30_000], 50), (X.reshape(-1, 400), 200), (scip
     for options in ({}, {"init": "random", "n_init": 1}, {"effort": "fast"}):
         model = KMeans(k, max_iter=3, **options).fit(rows)
         model.predict(rows), model.predict(rows[:1]), model.transform(rows), model.nearest(rows, 2), model.score(rows)
+    model.nearest(rows[:50], k), model.predict(rows[:100])
+    fastkmeans.MiniBatchKMeans(k).fit(rows).partial_fit(rows).partial_fit(rows * 9)
 print(variants() - before)
 """
     assert python(PRELUDE + script) == "set()"
-
-
-def test_no_writable_folder(installed):
-    """Files stand where the folders would be, since permissions do not stop root."""
-    blocked = installed["cwd"] / "fastkmeans/kernels/__pycache__"
-    blocked.touch()
-    installed["env"] |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(blocked))
-    assert python(PREDICT, **installed) == "0 1 compiled"
-
-
-def test_concurrent_compilers_a_truncated_file_and_an_upgrade(installed):
-    with ThreadPoolExecutor(3) as pool:
-        assert {output[:3] for output in pool.map(lambda _: python(PREDICT, **installed), range(3))} == {"0 1"}
-    assert python(PREDICT, **installed) == "0 1 loaded"
-    (cached,) = installed["cwd"].rglob("*.nbc")
-    cached.write_bytes(cached.read_bytes()[:-100])
-    assert python(PREDICT, **installed) == "0 1 compiled"
-    callee = installed["cwd"] / "fastkmeans/kernels/rows.py"
-    callee.write_text(callee.read_text() + "\n# upgraded\n")
-    assert python(PREDICT, **installed) == "0 1 compiled"
 
 
 def test_no_global_state_changes_and_nothing_prints(always_threaded, capfd):
@@ -228,10 +190,86 @@ def test_caches_are_freed_without_the_collector(screen, always_threaded, kind, f
         gc.enable()
 
 
-def test_requests_that_cannot_fit_in_memory_fail_at_once():
-    rows = np.broadcast_to(np.float32(1), (10**8, 1))
-    model = KMeans.from_centers(np.arange(10.0**5).reshape(-1, 1))
-    with pytest.raises(MemoryError, match="100,000,000 x 100,000 distances"):
-        model.transform(rows)
-    with pytest.raises(MemoryError, match="centres"):
-        KMeans(10**5).fit(sparse.csr_array((10**5, 10**9)))
+@posix_only
+@pytest.mark.parametrize(("harm", "count"), [("interrupt", 3000), ("fork", 1000)])
+def test_thousands_of_interrupts_and_forks_from_the_first_compile_on(tmp_path, harm, count):
+    command = [sys.executable, Path(__file__).with_name("stress.py"), harm, str(count)]
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    run = subprocess.run(command, capture_output=True, text=True, timeout=500, env=cold)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert int(run.stdout) >= count
+
+
+@posix_only
+def test_a_process_that_is_interrupted_in_the_compiler_exits(tmp_path):
+    script = """
+import signal, time
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(1)
+began = time.monotonic()
+try:
+    fit()
+except KeyboardInterrupt:
+    print(time.monotonic() - began < 2)
+"""
+    assert python(PRELUDE + script, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}) == "True"
+
+
+def test_a_slow_store_holds_up_no_other_thread():
+    reading, done = threading.Event(), threading.Event()
+
+    class Slow(zarr.Array):
+        __module__ = "zarr"
+
+        def __getitem__(self, rows):
+            reading.set()
+            assert done.wait(60)
+            return super().__getitem__(rows)
+
+    model = KMeans.from_centers(X[:500])
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(model.predict, Slow(zarr.create_array({}, data=X)._async_array))
+        assert reading.wait(60)
+        labels = model.predict(X)
+        done.set()
+        np.testing.assert_array_equal(slow.result(), labels)
+
+
+@pytest.mark.parametrize("order", ["{patch}\n{prelude}", "{prelude}\n{patch}"], ids=["patched first", "patched later"])
+def test_under_gevent(order):
+    patch = "from gevent import get_hub, monkey, spawn; monkey.patch_all(ssl=False)"
+    script = "\nprint(len({get_hub().threadpool.apply(fit), spawn(fit).get(), fit()}))"
+    assert python(order.format(patch=patch, prelude=PRELUDE) + script) == "1"
+
+
+def test_with_numbas_jit_disabled(tmp_path):
+    script = "print(KMeans(2, init=[[4], [11]]).fit([[2], [4], [10], [12], [3], [20], [30], [11], [25]]).inertia_)"
+    assert (
+        python(PRELUDE + script, env=os.environ | {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
+        == "150.0"
+    )
+
+
+def test_the_target_is_llvms_and_not_the_machines():
+    script = (
+        "import platform; platform.machine = lambda: {!r}\nimport fastkmeans; print(fastkmeans.kernels.target.NAME)"
+    )
+    assert python(script.format("AMD64" if target.NAME == "neon" else "ARM64")) == target.NAME
+
+
+def test_threadpoolctl_limits_the_threads(monkeypatch):
+    monkeypatch.setattr(parallel, "_usable_cores", lambda: 8)
+    monkeypatch.setattr(os, "environ", {})
+    for limit in (1, 3):
+        with threadpool_limits(limit):
+            assert [parallel.count_threads(n_jobs) for n_jobs in (None, -1, 5)] == [limit, limit, 5]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "needed"), [(np.int32, "Bfd"), (np.int16, "Bef"), (np.int8, "Bef"), (bool, "B"), (">f4", "f")]
+)
+def test_warm_up_covers_every_range_of_an_integer_dtype(monkeypatch, dtype, needed):
+    used = set()
+    monkeypatch.setattr(warmup, "_warm_up_dtype", lambda native, metrics: used.add(native.char))
+    fastkmeans.warm_up([dtype])
+    assert used == set(needed)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fastkmeans import KMeans, kmeans_plusplus
 from fastkmeans.data.base import Access
 from fastkmeans.data.dense import Dense
-from fastkmeans.engine import source
+from fastkmeans.engine import planner, seeder, source
 from fastkmeans.engine.assigner import Follower
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -205,3 +205,49 @@ def test_nearest_centres_are_exact_and_in_order(problem, count):
     np.testing.assert_allclose(distances**2, np.sort(squares, axis=1)[:, :count], rtol=1e-14)
     if X.shape[1] <= 128:
         np.testing.assert_array_equal(indices, np.argsort(squares, axis=1, kind="stable")[:, :count])
+
+
+@pytest.mark.parametrize("count", [2, 40, 299, 300])
+def test_a_long_ranking_breaks_ties_by_index(count):
+    rng = np.random.default_rng(count)
+    X, centers = np.round(rng.normal(size=(700, 3)), 1), np.round(rng.normal(size=(300, 3)))
+    squares = naive.squared_distances(X, centers)
+    distances, indices = KMeans.from_centers(centers).nearest(X, count)
+    np.testing.assert_array_equal(indices, squares.argsort(axis=1, kind="stable")[:, :count])
+    np.testing.assert_array_equal(distances, np.sqrt(np.take_along_axis(squares, indices, axis=1)))
+
+
+@pytest.mark.parametrize("sentinel", [-9999, 1e9, -3.4e38])
+def test_rows_with_a_sentinel_are_screened_apart(sentinel):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 128)).astype(np.float32)
+    X[rng.random(len(X)) < 0.3, 5] = sentinel
+    centers = X[:512].astype(np.float64)
+    assert planner.plan(source.Source(X, 1, reused=False), centers, passes=1, labelled=False).kind == "islands"
+    naive.assert_exact(KMeans.from_centers(centers).predict(X)[::30], X[::30], centers)
+
+
+@given(problems())
+def test_a_second_measure_follows_the_centres(screen, problem):
+    X, k, rng = problem
+    measure, centers = Dense(X, None, Access(reused=False)).measurer(), X[rng.choice(len(X), k)].astype(np.float64)
+    for share in (0.01, 1e-4, 0.1, 0):
+        labels, squares = measure(centers)
+        naive.assert_exact(labels, X, centers)
+        np.testing.assert_allclose(squares, naive.squared_distances(X, centers).min(axis=1), rtol=1e-13)
+        centers += share * (X[rng.choice(len(X), k)] - centers)
+
+
+@pytest.mark.parametrize("screened", [False, True])
+def test_seeding_reads_weights_beyond_two_billion_rows(monkeypatch, screened):
+    """Only the first rows are visited, so the labels, whose length says how many there are, need no memory."""
+    monkeypatch.setattr(seeder, "MIN_SCREENED_COST", 0 if screened else np.inf)
+    X, weights = naive.blobs(512, 2), np.random.default_rng(0).random(512)
+    data = Dense(X, weights, Access())
+    plain, long = data.seeder(2), data.seeder(2)
+    long._potential = long._potential._replace(
+        labels=np.lib.stride_tricks.as_strided(long.labels, (2**31 + 4096,), (4,))
+    )
+    for trials in np.split(X[:40], 20):
+        assert long.adopt_best(trials) == plain.adopt_best(trials)
+        np.testing.assert_array_equal(long._potential.sums, plain._potential.sums)

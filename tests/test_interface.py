@@ -174,6 +174,7 @@ def test_thread_limits_are_honoured(monkeypatch, variable):
     monkeypatch.setattr(parallel, "_usable_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.setattr(parallel, "_OPENMP", [])
     assert [parallel.count_threads(n_jobs) for n_jobs in (None, -1, -2, -99, 3)] == [8, 8, 7, 1, 3]
     monkeypatch.setenv(variable, "2")
     assert [parallel.count_threads(n_jobs) for n_jobs in (None, 3)] == [2, 3]

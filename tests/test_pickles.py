@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from pickles.make import answer, attributes
 
+from fastkmeans import KMeans, pickling
+
 FOLDER = Path(__file__).parent / "pickles"
 STORED = {path.stem: pickle.loads(path.read_bytes()) for path in sorted(FOLDER.glob("version-*.pkl"))}
 CASES = [pytest.param(X, *case, id=f"{v} {name}") for v, (X, cases) in STORED.items() for name, case in cases.items()]
@@ -35,3 +37,18 @@ def test_a_released_stream_goes_on():
     labels = model.predict(X)
     np.testing.assert_allclose(model.cluster_centers_, [X[labels == c].mean(axis=0) for c in range(4)], atol=1e-5)
     assert (model.n_steps_, model.cluster_weights_.tolist()) == (3, np.bincount(labels).tolist())
+
+
+@pytest.mark.parametrize(("X", "pickled", "state", "answers"), CASES)
+def test_a_pickle_of_a_newer_format_is_refused(monkeypatch, X, pickled, state, answers):
+    with monkeypatch.context() as newer:
+        newer.setattr(pickling, "FORMAT_VERSION", 99)
+        future = pickle.dumps(pickle.loads(pickled))
+    with pytest.raises(pickle.UnpicklingError, match="format 99 by a newer fastkmeans"):
+        pickle.loads(future)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_saved_centres_are_pickled_once(dtype):
+    centers = np.ones((1000, 64), dtype)
+    assert len(pickle.dumps(KMeans.from_centers(centers))) < centers.nbytes + 2000

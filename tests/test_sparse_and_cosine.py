@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastkmeans import KMeans, kmeans_plusplus
+from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, kmeans_plusplus
 from fastkmeans.data.base import Access
 from fastkmeans.data.sparse import Sparse
 
@@ -144,3 +144,45 @@ def test_rows_of_zeros_have_no_effect_on_cosine(form):
     assert np.all(model.transform(padded)[300:] == 1)
     with pytest.raises(ValueError, match="direction"):
         KMeans(2, metric="cosine").fit(padded[300:])
+
+
+@pytest.mark.parametrize("huge", [(1e15, 1e15, 1e15), (1e100, 1e50, 1e20), (1e30, 1e-30, 1e8)])
+@pytest.mark.parametrize("k", [3, 11])
+def test_huge_columns_beside_unit_ones(huge, k):
+    X = thinned(3000, 20)
+    X[:, :3] = huge
+    X[::2, 3] = -huge[0]
+    model = KMeans(k, init=X[:k], max_iter=5).fit(rows := sparse.csr_array(X))
+    squares = naive.squared_distances(X, model.cluster_centers_)
+    np.testing.assert_array_equal(model.labels_, squares.argmin(axis=1))
+    np.testing.assert_array_equal(model.labels_, KMeans(k, init=X[:k], max_iter=5).fit(X).labels_)
+    np.testing.assert_allclose(model.transform(rows), np.sqrt(squares), rtol=1e-13)
+    assert [model.inertia_, -model.score(rows)] == pytest.approx([squares.min(axis=1).sum()] * 2, rel=1e-12)
+
+
+@pytest.mark.parametrize("values", [(1.1, 2.3), (1.1, 0), (0, 2.3), (1e15, 2.3)])
+@pytest.mark.parametrize("weights", [(1e-9, 1e9), (1e9, 1e-9), (1e-100, 1)])
+def test_weights_of_very_different_sizes(values, weights):
+    model = KMeans(1).fit(sparse.csr_array(np.array(values)[:, None]), sample_weight=weights)
+    assert model.cluster_centers_.item() == pytest.approx(np.average(values, weights=weights), rel=1e-14, abs=0)
+    expected = naive.inertia(np.array(values)[:, None], model.cluster_centers_, np.array(weights))
+    assert model.inertia_ == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_uneven_weights_give_the_dense_run(seed):
+    X, weights = thinned(300, 6), 10 ** np.random.default_rng(seed).uniform(-20, 20, 300)
+    dense, other = (KMeans(7, init=X[:7]).fit(rows, sample_weight=weights) for rows in (X, sparse.csr_array(X)))
+    np.testing.assert_array_equal(other.labels_, dense.labels_)
+    assert other.inertia_ == pytest.approx(dense.inertia_, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+def test_empty_columns_change_nothing(kind):
+    X, columns = sparse.csr_array(thinned()), np.arange(40) * 6000 + 7
+    spread = sparse.csr_array((X.data, columns[X.indices], X.indptr), (X.shape[0], 2**18))
+    tol = 0.01 if kind is BisectingKMeans else 0.01 * 2**18 / 40  # the others take it of a mean over all columns
+    narrow, wide = kind(6, random_state=0, tol=0.01).fit(X), kind(6, random_state=0, tol=tol).fit(spread)
+    np.testing.assert_array_equal(wide.cluster_centers_[:, columns], narrow.cluster_centers_)
+    assert np.count_nonzero(wide.cluster_centers_) == np.count_nonzero(narrow.cluster_centers_)
+    np.testing.assert_array_equal(wide.predict(spread), narrow.labels_)

@@ -7,10 +7,9 @@ import naive
 import numpy as np
 import pytest
 from sklearn import cluster
-from sklearn.datasets import make_blobs
 
 import fastkmeans
-from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans
+from fastkmeans import BisectingKMeans, MiniBatchKMeans
 from fastkmeans.faiss import Kmeans
 
 X32 = naive.blobs(4000, 16, n_blobs=40, dtype=np.float32)
@@ -49,25 +48,6 @@ def test_duplicates_zero_weights_and_bad_rows(kind):
 def test_mini_batches_fill_every_cluster(seed):
     X = np.random.default_rng(seed).normal(size=(16, 3))
     assert len(set(MiniBatchKMeans(12, random_state=seed).fit(X).labels_)) == 12
-
-
-@pytest.mark.parametrize("batches", [10, 100])
-@pytest.mark.parametrize("d", [2, 20])
-def test_a_sorted_stream_ends_near_a_full_fit(batches, d):
-    X = make_blobs(10_000, d, centers=10, center_box=(-30, 30), shuffle=False, random_state=0)[0]
-    model = MiniBatchKMeans(10, random_state=0)
-    for batch in np.split(X, batches):
-        model = pickle.loads(pickle.dumps(model)).partial_fit(batch)
-    assert -model.score(X) < 1.15 * KMeans(10, n_init=5, random_state=0).fit(X).inertia_
-
-
-def test_partial_fit_keeps_running_means_and_survives_a_bad_batch():
-    model = (
-        MiniBatchKMeans(2, init=[[0], [10]]).partial_fit([[0], [2], [9]]).partial_fit([[1], [10]], sample_weight=[2, 3])
-    )
-    with pytest.raises(ValueError, match="NaN"):
-        model.partial_fit([[np.nan]])
-    assert (model.cluster_centers_.ravel().tolist(), model.n_steps_) == ([1, 9.75], 2)
 
 
 @pytest.mark.parametrize("spherical", [False, True])

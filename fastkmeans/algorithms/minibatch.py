@@ -1,16 +1,19 @@
 """Mini-batch k-means (Sculley, 2010): each centre is the running mean of the rows that batches have given it."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
+from fastkmeans.algorithms.reshape import merger_bounds
 from fastkmeans.algorithms.seeding import Seeds
 from fastkmeans.data.base import Data, LocalData
+from fastkmeans.data.sampling import draw_batches
 from fastkmeans.kernels.rows import Doubles, Longs
 
 REASSIGN_EVERY = 10  # rows per centre
+PROVEN_ROWS = 3  # drawn for a centre in a fit, which sees the same rows again and again
 
 
 class Schedule(NamedTuple):
@@ -28,6 +31,16 @@ def find_starved(weights: Doubles, ratio: float, most: int) -> Longs:
     return light[np.argsort(weights[light], kind="stable")[:most]] if len(light) else light
 
 
+def without_useful(
+    starved: Longs, proven: NDArray[np.bool_], centers: Doubles, weights: Doubles, mean_error: float, n_jobs: int | None
+) -> Longs:
+    """Spare each cluster that has proven real and whose loss would cost more than an average cluster's inertia."""
+    if not proven.any():
+        return starved
+    losses = merger_bounds(centers, weights, starved[proven], n_jobs)[1]
+    return np.setdiff1d(starved, starved[proven][losses > mean_error * weights.mean()], assume_unique=True)
+
+
 def reassign(centers: Doubles, weights: Doubles, starved: Longs, rows: Doubles, verbose: bool) -> None:
     if verbose:
         print(f"[MiniBatchKMeans] Reassigning {len(starved)} cluster centers.")
@@ -35,36 +48,30 @@ def reassign(centers: Doubles, weights: Doubles, starved: Longs, rows: Doubles, 
     weights[starved] = np.delete(weights, starved).min()  # or they would starve again at once
 
 
-def _draw_batches(data: Data, size: int, random: np.random.Generator) -> Iterator[Longs]:
-    """Rows drawn with replacement, by weight."""
-    running = None if data.weights is None or np.ptp(data.weights) == 0 else np.cumsum(data.weights)
-    while True:
-        for fractions in random.random((16, size)):
-            if running is None:
-                yield (fractions * data.shape[0]).astype(np.int64)
-            else:
-                yield np.searchsorted(running[:-1], np.sort(fractions) * running[-1], side="right")
-
-
 def descend(
-    data: LocalData, centers: Doubles, schedule: Schedule, random: np.random.Generator
+    data: LocalData, centers: Doubles, schedule: Schedule, random: np.random.Generator, n_jobs: int | None
 ) -> tuple[Doubles, int, float]:
     """Move the centres, in place, until the smoothed error stops falling.
 
-    Returns the rows that each centre has absorbed, the number of steps and that error.
+    Returns the weight that each centre has absorbed, in average rows, the number of steps and that error.
     """
     size, k = schedule.batch_size, len(centers)
     absorb, smoothing, weights = data.stepper(size), min(2 * size / (data.shape[0] + 1), 1), np.zeros(k)
     smoothed, lowest, stale, since_reassigning = 0.0, np.inf, 0, 0
-    for step, indices in zip(range(1, schedule.n_steps + 1), _draw_batches(data, size, random), strict=False):
-        totals, since_reassigning = absorb(indices, centers, weights), since_reassigning + size
+    batches, counts = draw_batches(data.shape[0], data.weights, size, random), np.zeros(k)
+    for step, batch in zip(range(1, schedule.n_steps + 1), batches, strict=False):
+        (labels, totals), since_reassigning = absorb(batch, centers, weights), since_reassigning + size
         weights, error = weights + totals.weights, totals.inertia / size
-        shift = np.add.reduce((totals.weights / np.maximum(weights, 1)) ** 2 * totals.shifts)
+        counts += totals.weights if batch.weights is None else np.bincount(labels, minlength=k)
+        shift = np.add.reduce((totals.weights / np.where(weights > 0, weights, 1)) ** 2 * totals.shifts)
         if since_reassigning >= REASSIGN_EVERY * k or not weights.all():
             starved, since_reassigning = find_starved(weights, schedule.reassignment_ratio, size // 2), 0
-            if len(starved):
-                rows, shift = data.take(random.choice(indices, len(starved), replace=False)), np.inf
+            if len(starved) and batch.weights is not None:  # beside a few very heavy rows, every other cluster is light
+                starved = np.intersect1d(starved, find_starved(counts, schedule.reassignment_ratio, k))
+            if len(starved := without_useful(starved, counts[starved] >= PROVEN_ROWS, centers, weights, error, n_jobs)):
+                rows, shift = data.take(random.choice(batch.indices, len(starved), replace=False)), np.inf
                 reassign(centers, weights, starved, rows, schedule.verbose)
+                counts[starved] = np.delete(counts, starved).min()
         # The first batch measures the seeds rather than the descent, so the average starts with the second.
         smoothed = error if step <= 2 else smoothed + smoothing * (error - smoothed)
         progress = f"step {step}/{schedule.n_steps}"

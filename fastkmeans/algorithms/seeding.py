@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkmeans.data.base import Data
+from fastkmeans.data.sampling import Guide, draw_seed
 from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.totals import Totals
 
 Random = np.random.RandomState | np.random.Generator
 ROWS_PER_SEED, MIN_SAMPLE, MAX_SAMPLE_VALUES = 64, 2**16, 2**24  # for seeding streamed data
+MISSED = 1.5  # times a sample's mean error; centres fitted to 16 rows each do about 1.2 times worse on other rows
 
 
 class Seeds(NamedTuple):
@@ -45,21 +48,31 @@ def random_rows(data: Data, k: int, random: Random) -> Seeds:
 
 def spawn(random: Random) -> np.random.Generator:
     """A generator for draws that scikit-learn does not make."""
-    return np.random.default_rng(int(random.random() * 2**53))
+    return np.random.default_rng(draw_seed(random))
+
+
+def guide_if_missed(centers: Doubles, on_sample: Totals, on_all: Totals) -> Guide | None:
+    """A guide to a better sample, if the centres serve all rows so much worse that this one must have missed some."""
+    missed = on_all.mean_error > MISSED * on_sample.mean_error
+    return Guide(np.array(centers), on_all.weights, on_all.mean_error) if missed else None
 
 
 def choose_seeds(
     data: Data, k: int, random: Random, init: str, n_trials: int | None = None, tick: Callable[[], object] | None = None
 ) -> Seeds:
-    """Seeds by name. Streamed data is seeded on a sample, which costs one pass rather than k."""
+    """Seeds by name. Streamed data is seeded on a sample, which costs a few passes rather than k."""
     if not data.streamed:
         return greedy_plusplus(data, k, random, n_trials, tick) if init == "k-means++" else random_rows(data, k, random)
     generator = spawn(random)
     size = max(2 * k, min(max(ROWS_PER_SEED * k, MIN_SAMPLE), MAX_SAMPLE_VALUES // data.shape[1]))
-    sample = data.sample(size, generator)
-    seeds = data.on_subset(sample, partial(_seed_sample, k=k, random=generator, init=init, n_trials=n_trials))
+    seed = partial(_seed_sample, k=k, random=generator, init=init, n_trials=n_trials)
+    seeds, totals = data.on_subset(sample := data.sample(size, generator), seed)
+    partial_view = init == "k-means++" and size == len(sample.indices) < data.shape[0]
+    if partial_view and (guide := guide_if_missed(seeds.centers, totals, data.start().assign(seeds.centers))):
+        seeds, _ = data.on_subset(sample := data.sample(size, generator, guide), seed)
     return Seeds(seeds.centers, sample.indices[seeds.indices])
 
 
-def _seed_sample(data: Data, k: int, random: Random, init: str, n_trials: int | None) -> Seeds:
-    return choose_seeds(data, k, random, init, n_trials)._replace(labels=None)
+def _seed_sample(data: Data, k: int, random: Random, init: str, n_trials: int | None) -> tuple[Seeds, Totals]:
+    seeds = choose_seeds(data, k, random, init, n_trials)
+    return seeds._replace(labels=None), data.start(seeds.labels).assign(seeds.centers)

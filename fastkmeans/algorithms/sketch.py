@@ -1,6 +1,7 @@
 """Centres from a sample, for when a good answer soon beats the exact run."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
 from fastkmeans.algorithms.refine import Depth, refine
-from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
+from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus, guide_if_missed
 from fastkmeans.data.base import Data
 from fastkmeans.engine.swaps import trial_cost
 from fastkmeans.kernels.rows import Doubles
@@ -40,28 +41,45 @@ def sketch(data: Data, k: int, start: Doubles | None, settings: Settings, random
     plan = _Training(k, start, settings, random, min(SWAP_COST, SWAP_COST_PER_ROW * data.shape[0]))
     if size >= data.shape[0] and not data.streamed:
         return _train(plan, data)
-    train = partial(_train_without_labels, plan._replace(settings=settings._replace(tick=None)))
-    trained = data.on_subset(data.sample(size, random), train)
-    return conclude(data.start(), trained.centers, trained.history[:-1])
+    plan = plan._replace(settings=settings._replace(tick=None))
+    trained = data.on_subset(data.sample(size, random), partial(_without_labels, _train, plan))
+    solution = conclude(data.start(), trained.centers, trained.history[:-1])
+    if guide := guide_if_missed(trained.centers, trained.totals, solution.totals):
+        trained = data.on_subset(data.sample(size, random, guide), partial(_without_labels, _train_slowly, plan))
+        return _better(solution, conclude(data.start(), trained.centers, trained.history[:-1]))
+    return solution
+
+
+def _better(first: Solution, second: Solution) -> Solution:
+    return second if second.totals.inertia < first.totals.inertia else first
 
 
 def _train(plan: _Training, data: Data) -> Solution:
     k, start, settings, random, swap_cost = plan
     if start is not None:
-        return lloyd(data, Seeds(start), settings)
+        return _train_slowly(plan, data)
     size = max(MIN_ROWS // 2, SEEDING_ROWS_PER_CENTER * k)
     swapping = k > 1 and 4 * k * trial_cost(min(size, data.shape[0]), data.shape[1], k) < swap_cost
     if k <= MAX_FLAT and data.shape[0] < MIN_ROWS and not swapping:
-        return lloyd(data, greedy_plusplus(data, k, random), settings)
+        return _train_slowly(plan, data)
     few, brief = data.subset(data.sample(size, random)), Settings(2, 0.0, settings.dtype)
     start = _coarse_to_fine(few, k, brief, random)
     if swapping:
         start = refine(few, lloyd(few, Seeds(start), brief), brief, random, Depth(0, swap_cost / 4, 0, 20)).centers
-    return lloyd(data, Seeds(start), settings)
+    solution = lloyd(data, Seeds(start), settings)
+    if few.shape[0] < data.shape[0] and guide_if_missed(start, few.start().assign(start), solution.totals):
+        return _better(solution, _train_slowly(plan, data))
+    return solution
 
 
-def _train_without_labels(plan: _Training, data: Data) -> Solution:
-    return _train(plan, data)._replace(labels=None)
+def _train_slowly(plan: _Training, data: Data) -> Solution:
+    """From the given start, or from seeds that have seen every row."""
+    seeds = greedy_plusplus(data, plan.k, plan.random) if plan.start is None else Seeds(plan.start)
+    return lloyd(data, seeds, plan.settings)
+
+
+def _without_labels(train: Callable[[_Training, Data], Solution], plan: _Training, data: Data) -> Solution:
+    return train(plan, data)._replace(labels=None)
 
 
 def _coarse_to_fine(data: Data, k: int, settings: Settings, random: np.random.Generator) -> Doubles:

@@ -6,13 +6,15 @@ far row looks just like the first row of a new cluster, so a cluster must earn i
 a stray: it waits aside, where it neither takes a centre nor drags one away.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, find_starved, reassign
-from fastkmeans.algorithms.reshape import merger_bounds, open_clusters, reduce_to_k
+from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, find_starved, reassign, without_useful
+from fastkmeans.algorithms.reshape import open_clusters, reduce_to_k
 from fastkmeans.data.base import LocalData, weighted_sum
 from fastkmeans.data.sampling import draw_sample
 from fastkmeans.engine.capacity import require_tables
@@ -21,7 +23,7 @@ from fastkmeans.kernels.rows import Doubles, Ints
 
 SURPRISE = 2.0  # times the usual error: a batch with more holds rows of a new kind
 CHANCE = 16  # usual errors by which a batch may exceed that; one row of normal noise does so once in 50,000 at most
-EARNING_ROWS = 16  # average rows that a cluster must weigh to compete for a centre
+EARNING_ROWS = 16  # typical rows that a cluster must weigh to compete for a centre
 EARNING_SHARE = 0.25  # of the average cluster, if that is less, as it is early in a stream
 LONE_ROWS = 2.5  # a first centre that gets less weight than this many rows has been put on an outlier
 MAX_STRAYS = 8
@@ -29,6 +31,7 @@ MAX_STRAYS = 8
 # unnoticed: on the rows of two photos in order, 2 batches ended at 1.4 to 2.2 times the inertia of 32.
 MEMORY, MEMORY_ROWS = 32, 100
 SEEDING_ROUNDS = 3
+HARMLESS = 0.01  # usual errors: the squared distance by which a stray that is given up may move a centre
 
 Measure = Callable[[Doubles], tuple[Ints, Doubles]]
 MakeRandom = Callable[[], np.random.Generator]  # most steps draw nothing, and a generator takes long to make
@@ -43,18 +46,19 @@ def trimmed_error(squares: Doubles, weights: Doubles | None) -> float:
     return float(squares[kept].sum() / count if weights is None else np.average(squares[kept], weights=weights[kept]))
 
 
-def _size(batch: LocalData) -> tuple[float, int]:
-    """Its weight, and its number of rows of positive weight."""
+def measure_weights(batch: LocalData) -> tuple[float, int, float]:
+    """Its weight, the count of its positive weights, and their geometric mean, which a few heavy rows hardly move."""
     if batch.weights is None:
-        return batch.shape[0], batch.shape[0]
-    return float(batch.weights.sum()), int(np.count_nonzero(batch.weights))
+        return batch.shape[0], batch.shape[0], 1.0
+    positive = batch.weights[batch.weights > 0]
+    return float(positive.sum()), len(positive), math.exp(np.log(positive).sum() / len(positive))
 
 
-def find_lone_rows(batch: LocalData, seeds: Doubles) -> np.ndarray:
+def find_lone_rows(batch: LocalData, seeds: Doubles) -> NDArray[np.bool_]:
     """A mask of the rows that have a seed almost to themselves, while the average seed has many."""
-    (weight, count), labels = _size(batch), batch.measure(seeds)[0]
+    (_, count, typical), labels = measure_weights(batch), batch.measure(seeds)[0]
     sizes = np.bincount(labels, batch.weights)[labels]
-    return (sizes > 0) & (sizes < min(LONE_ROWS * weight / count, EARNING_SHARE * weight / len(seeds)))
+    return (sizes > 0) & (sizes < typical * min(LONE_ROWS, EARNING_SHARE * count / len(seeds)))
 
 
 @dataclass
@@ -67,15 +71,16 @@ class Stream:
     stray_weights: Doubles
     mean_error: float  # the usual squared distance of a row; infinite before the first batch
     n_rows: int  # of positive weight
+    typical_weight: float  # their geometric mean
     n_steps: int
 
     def step(
         self, batch: LocalData, measure: Measure, ratio: float, random: MakeRandom, n_jobs: int | None, verbose: bool
     ) -> None:
-        (weight, count), (labels, squares), k = _size(batch), measure(self.means), len(self.means)
-        total, self.n_rows = weight + float(self.weights.sum() + self.stray_weights.sum()), self.n_rows + count
-        unit, self.n_steps = total / self.n_rows, self.n_steps + 1
-        least, inertia = min(EARNING_ROWS * unit, EARNING_SHARE * total / k), weighted_sum(squares, batch.weights)
+        (weight, count, typical), (labels, squares), k = measure_weights(batch), measure(self.means), len(self.means)
+        self.n_rows, self.n_steps = self.n_rows + count, self.n_steps + 1
+        unit = self.typical_weight = self.typical_weight * (typical / self.typical_weight) ** (count / self.n_rows)
+        least, inertia = unit * min(EARNING_ROWS, EARNING_SHARE * self.n_rows / k), weighted_sum(squares, batch.weights)
         if self.mean_error == np.inf:
             self.mean_error = trimmed_error(squares, batch.weights)
         limit, error = self.mean_error * (SURPRISE * weight + CHANCE * unit), inertia / weight
@@ -85,7 +90,7 @@ class Stream:
                 self._move_starved(batch, ratio, least, random, n_jobs, verbose)
         else:
             seeds = self._add_seeds(batch, labels, squares, limit, least, random())
-            merged, error = self._make_room(batch, labels, seeds, least, unit, n_jobs), SURPRISE * self.mean_error
+            merged, error = self._make_room(batch, labels, seeds, least, n_jobs), SURPRISE * self.mean_error
             if merged:  # the clusters have changed, and so has the usual error
                 squares = measure(self.means)[1]
                 error = min(error, weighted_sum(squares, batch.weights) / weight)
@@ -101,7 +106,7 @@ class Stream:
         for _ in range(SEEDING_ROUNDS):
             far = (squares > SURPRISE * self.mean_error) * weights
             count, first = min(2 + int(far.sum() / (2 * least)), k + MAX_STRAYS), k + sum(map(len, seeds))
-            require_tables(4, first + count, d)
+            require_tables(6, first + count, d)
             seeds.append(batch.take(draw_sample(len(far), far * squares, count, random).indices))
             nearest, offered = batch.measure(seeds[-1])
             np.copyto(labels, nearest + first, where=offered < squares)
@@ -110,7 +115,7 @@ class Stream:
         return seeds
 
     def _make_room(
-        self, batch: LocalData, labels: Ints, seeds: list[Doubles], least: float, unit: float, n_jobs: int | None
+        self, batch: LocalData, labels: Ints, seeds: list[Doubles], least: float, n_jobs: int | None
     ) -> bool:
         """Absorb the batch into the old and new clusters, and keep k. Returns whether a new one had earned a centre."""
         k, centers = len(self.means), np.concatenate([self.means, self.strays, *seeds])
@@ -118,7 +123,9 @@ class Stream:
         labels[labels >= k] += len(self.strays)
         weights += batch.absorb(labels, centers, weights).weights
         clusters = open_clusters(centers, weights, k, least)
-        ward.settle_strays(clusters, MAX_STRAYS, CHANCE * unit * self.mean_error, self.mean_error)
+        ward.settle_strays(
+            clusters, MAX_STRAYS, CHANCE * self.typical_weight * self.mean_error, HARMLESS * self.mean_error
+        )
         earned = bool(weights[k:].max() >= least)
         kept = reduce_to_k(clusters, n_jobs) if earned else slice(k)
         waiting = k + np.flatnonzero((weights[k:] > 0) & (weights[k:] < least))
@@ -129,11 +136,10 @@ class Stream:
     def _move_starved(
         self, batch: LocalData, ratio: float, least: float, random: MakeRandom, n_jobs: int | None, verbose: bool
     ) -> None:
-        """A small cluster keeps its centre while losing it would cost more than an average cluster's error."""
         starved = find_starved(self.weights, ratio, batch.shape[0] // 2)
-        if len(starved) and self.weights[starved[-1]] >= least:
-            losses = merger_bounds(self.means, self.weights, starved, n_jobs)[1]
-            starved = starved[(self.weights[starved] < least) | (losses < self.mean_error * self.weights.mean())]
+        starved = without_useful(
+            starved, self.weights[starved] >= least, self.means, self.weights, self.mean_error, n_jobs
+        )
         if len(starved):
             rows = batch.take(batch.sample(len(starved), random()).indices)
             reassign(self.means, self.weights, starved[: len(rows)], rows, verbose)

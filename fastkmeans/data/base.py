@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fastkmeans.data.sampling import Sample, draw_sample
+from fastkmeans.data.sampling import Guide, Sample, draw_sample
 from fastkmeans.engine.swaps import SwapSearch
 from fastkmeans.kernels.rows import Doubles, Ints, Longs
 from fastkmeans.totals import Totals
@@ -63,9 +63,13 @@ class Data(Protocol):
 
     def take(self, indices: Longs) -> Doubles: ...
 
-    def sample(self, size: int, random: np.random.Generator) -> Sample:
+    def sample(self, size: int, random: np.random.Generator, guide: Guide | None = None) -> Sample:
         """Up to `size` rows from all over the data, with weights that make them stand for the rest."""
-        return draw_sample(self.shape[0], self.weights, size, random)
+        return draw_sample(self.shape[0], self.weights, size, random, None if guide is None else self.boosts(guide))
+
+    def boosts(self, guide: Guide) -> Doubles:
+        """`Guide.boosts` of all rows."""
+        return guide.boosts(*self.nearest(guide.centers, 1))
 
     def part(self, indices: Longs) -> Sample:
         """These rows with their own weights."""
@@ -123,8 +127,8 @@ class LocalData(Data, Protocol):
         The totals are those of these rows about the old centres, but their means are the new centres.
         """
 
-    def stepper(self, size: int) -> Callable[[Longs, Doubles, Doubles], Totals]:
-        """A function that labels and absorbs `size` rows, unweighted, given their indices, centres and `absorbed`."""
+    def stepper(self, size: int) -> Callable[[Sample, Doubles, Doubles], tuple[Ints, Totals]]:
+        """`absorb_nearest` for batches of `size` of these rows."""
 
     def inertia(self, centers: Doubles) -> float:
         return weighted_sum(self.measure(centers)[1], self.weights)
@@ -135,8 +139,8 @@ def check_all_rows(data: Data) -> None:
     data.predict(np.zeros((1, data.shape[1])))
 
 
-def absorb_nearest(batch: LocalData, centers: Doubles, absorbed: Doubles) -> Totals:
-    return batch.absorb(batch.predict(centers), centers, absorbed)
+def absorb_nearest(batch: LocalData, centers: Doubles, absorbed: Doubles) -> tuple[Ints, Totals]:
+    return (labels := batch.predict(centers)), batch.absorb(labels, centers, absorbed)
 
 
 def weighted_sum(squares: Doubles, weights: Doubles | None) -> float:

@@ -16,7 +16,16 @@ from fastkmeans.data.base import Access, Data, Result, Seeder, pick_farthest
 from fastkmeans.data.chunks import align_weights, first_rows, map_rows, open_chunk, with_sizes
 from fastkmeans.data.dense import Dense, DenseRun
 from fastkmeans.data.local import ALL_ZERO, check_weights
-from fastkmeans.data.sampling import Offer, Sample, accept_offer, draw_seed, make_offer, merge_offers
+from fastkmeans.data.sampling import (
+    Guide,
+    Offer,
+    Sample,
+    accept_offer,
+    draw_sample,
+    draw_seed,
+    make_offer,
+    merge_offers,
+)
 from fastkmeans.engine.capacity import usable_memory
 from fastkmeans.kernels.rows import Array, Doubles, Ints, Longs
 from fastkmeans.lazy import lazy
@@ -80,9 +89,10 @@ class Shard:
         (X, d, _, _, access), weights = self._arguments, self._data.weights
         return open_chunk(X, d, None if weights is None else np.sign(weights), access).start().assign(np.array(center))
 
-    def offer(self, size: int, seed: int) -> Offer:
-        assert self._data.weights is not None
-        return make_offer(self._data.weights, self._arguments[2], size, seed)
+    def offer(self, size: int, seed: int, guide: Guide | None) -> Offer:
+        data = self._data
+        weights = np.ones(data.shape[0]) if data.weights is None else data.weights
+        return make_offer(weights, None if guide is None else data.boosts(guide), self._arguments[2], size, seed)
 
     def pick(self, indices: Longs) -> Array:
         return np.asarray(self._arguments[0])[indices - self._arguments[2]]
@@ -152,13 +162,17 @@ class Cluster(Data):
 
     def __init__(self, X: da.Array, weights: Any, access: Access) -> None:
         if access.cosine:
-            raise ValueError("metric='cosine' does not take Dask collections: scale the rows to unit length instead.")
+            raise ValueError("metric='cosine' does not take Dask collections: pass a NumPy, Zarr or HDF5 array.")
         self._X, self.shape, self._given_weights = X, X.shape, weights
         self._access = access._replace(n_jobs=access.n_jobs or 1)  # Dask brings the threads
 
     @lazy
     def _sized(self) -> da.Array:
         return with_sizes(self._X)
+
+    @lazy
+    def _weights(self) -> da.Array | None:
+        return None if self._given_weights is None else align_weights(self._given_weights, self._sized)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -167,9 +181,9 @@ class Cluster(Data):
     @lazy
     def shards(self) -> list[Any]:
         """One task for each chunk that has rows. They are kept, unless that would overfill this one machine."""
-        X, access, given = self._sized, self._access, self._given_weights
+        X, access = self._sized, self._access
         budget = X.nbytes if access.memory is None else access.memory  # which the chunks share by their sizes
-        weights = [None] * len(self.sizes) if given is None else align_weights(given, X).to_delayed()
+        weights = [None] * len(self.sizes) if self._weights is None else self._weights.to_delayed()
         chunks = zip(X.to_delayed().ravel(), first_rows(X).tolist(), weights, self.sizes, strict=True)
         shards = [
             _call(Shard, block, X.shape[1], first, part, access._replace(memory=int(budget * size // X.shape[0])))
@@ -189,10 +203,12 @@ class Cluster(Data):
     def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
         return dask.compute(*self.tasks(method, *args), optimize_graph=False)
 
-    def sample(self, size: int, random: np.random.Generator) -> Sample:
-        if self._given_weights is None:
-            return super().sample(size, random)
-        offer = _merge_in_tree(partial(merge_offers, size=size), self.tasks(Shard.offer, size, draw_seed(random)))
+    def sample(self, size: int, random: np.random.Generator, guide: Guide | None = None) -> Sample:
+        least, most = (1, 1) if self._weights is None else dask.compute(self._weights.min(), self._weights.max())
+        if guide is None and 0 < least == most < np.inf:
+            return draw_sample(self.shape[0], None, size, random)
+        tasks = self.tasks(Shard.offer, size, draw_seed(random), guide)
+        offer = _merge_in_tree(partial(merge_offers, size=size), tasks)
         if not offer.n_weighted:
             raise ValueError(ALL_ZERO)
         return accept_offer(offer, size)
@@ -216,7 +232,7 @@ class Cluster(Data):
         return ClusterRun(self)
 
     def variance(self, totals: Totals) -> float:
-        if self._given_weights is not None:
+        if self._weights is not None:
             totals = reduce(Totals.merge, self.each(Shard.spread, totals.means[[totals.weights.argmax()]]))
         return totals.variance
 

@@ -115,18 +115,19 @@ class Dense(LocalData):
             sums.follow(rows)
         return sums.absorb(centers, absorbed)
 
-    def stepper(self, size: int) -> Callable[[Longs, Doubles, Doubles], Totals]:
+    def stepper(self, size: int) -> Callable[[Sample, Doubles, Doubles], tuple[Ints, Totals]]:
         """Batches pass through one buffer and one screen, since setting those up costs more than a batch."""
         source = self._source
         if not source.in_place or source.factors is not None:
-            return lambda indices, *means: absorb_nearest(self.subset(Sample(indices, None)), *means)
+            return lambda batch, *means: absorb_nearest(self.subset(batch), *means)
         batch = Dense(np.empty((size, source.d), source.dtype), None, self._access._replace(reused=False))
         buffer, repeater = batch._source, Repeater(batch._source, changing=True)
         buffer.sample = source.sample
 
-        def step(indices: Longs, centers: Doubles, absorbed: Doubles) -> Totals:
-            source.gather_into(indices, buffer.X)
-            return batch.absorb(repeater.label(centers), centers, absorbed)
+        def step(drawn: Sample, centers: Doubles, absorbed: Doubles) -> tuple[Ints, Totals]:
+            source.gather_into(drawn.indices, buffer.X)
+            batch._weights = UNWEIGHTED if drawn.weights is None else drawn.weights
+            return (labels := repeater.label(centers)), batch.absorb(labels, centers, absorbed)
 
         return step
 

@@ -107,9 +107,9 @@ class Sparse(LocalData):
     def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
         return self.new_averager(len(centers), False).absorb(weigh(self.rows, self.weights), labels, centers, absorbed)
 
-    def stepper(self, size: int) -> Callable[[Longs, Doubles, Doubles], Totals]:
+    def stepper(self, size: int) -> Callable[[Sample, Doubles, Doubles], tuple[Ints, Totals]]:
         subset = self.subsets()
-        return lambda indices, *means: absorb_nearest(subset(Sample(indices, None)), *means)
+        return lambda batch, *means: absorb_nearest(subset(batch), *means)
 
     def seeder(self, n_trials: int) -> "SparseSeeder":
         return SparseSeeder(self)

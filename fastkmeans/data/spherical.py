@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastkmeans.data.base import Data, Run, Seeder
-from fastkmeans.data.sampling import Sample
+from fastkmeans.data.sampling import Guide, Sample
 from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.totals import Totals
 
@@ -66,6 +66,9 @@ class Spherical(Data):
 
     def subset(self, sample: Sample) -> Data:
         return Spherical(self._rows.subset(sample), np.flatnonzero(np.isin(sample.indices, self._blank)))
+
+    def boosts(self, guide: Guide) -> Doubles:
+        return self._rows.boosts(Guide(directions(guide.centers), guide.weights, 2 * guide.mean_error))
 
     def seeder(self, n_trials: int) -> Seeder:
         return self._rows.seeder(n_trials)

@@ -25,7 +25,7 @@ from fastkmeans.parallel import count_threads
 KEPT_DTYPES = [np.dtype(code) for code in "dfe?bBhHiIqQ"]
 ELSEWHERE = ("dask", "h5py", "zarr")
 # What a fit holds at its peak, beyond X and the caches: float64 tables of the centres' size, and bytes for each row.
-DENSE_TABLES, SPARSE_TABLES = 7, 7
+TABLES = 9
 DENSE_ROW_BYTES, SPARSE_ROW_BYTES = 12, 48
 SPARSE_COLUMN_BYTES = 48  # for each thread
 
@@ -180,13 +180,11 @@ def check_room(rows: Any, k: int, access: Access, tables: int = 0, width: int = 
     """Refuse a fit that memory cannot hold, with `tables` more of the centres' size and a result of this `width`."""
     n, d = rows.shape
     if sparse.issparse(rows):
-        tables, more = (
-            tables + SPARSE_TABLES,
-            SPARSE_ROW_BYTES * n + SPARSE_COLUMN_BYTES * d * count_threads(access.n_jobs),
-        )
+        more = SPARSE_ROW_BYTES * n + SPARSE_COLUMN_BYTES * d * count_threads(access.n_jobs)
     else:
-        tables, more = tables + DENSE_TABLES, DENSE_ROW_BYTES * n * (not is_lazy(rows) and access.device == "cpu")
-    require_tables(tables + 2 * access.cosine, k, d, more + (width > d) * k * width * result_dtype(rows).itemsize)
+        more = DENSE_ROW_BYTES * n if not is_lazy(rows) and access.device == "cpu" else 0
+    widened = k * width * result_dtype(rows).itemsize if width > d else 0
+    require_tables(TABLES + tables + 2 * access.cosine, k, d, more + widened)
 
 
 def open_data(X: Any, sample_weight: Any, access: Access) -> Data:

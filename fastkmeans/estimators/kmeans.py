@@ -171,7 +171,10 @@ class KMeans(CenterModel):
         with self._fitting(X) as rows:
             k, n_starts = int(self.n_clusters), self._count_starts(default=10)
             access = self._access(reused=self.effort != "fast" or rows.shape[0] <= training_rows(k))
-            tables = KEPT_TABLES * (n_starts > 1) + {"standard": 0, "fast": 2, "best": 4 * KEPT_TABLES}[self.effort]
+            tables = (
+                KEPT_TABLES * (n_starts > 1)
+                + {"standard": 0, "fast": KEPT_TABLES, "best": 4 * KEPT_TABLES}[self.effort]
+            )
             rows, columns = self._narrow(rows, k, access, tables)
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
@@ -198,8 +201,7 @@ class KMeans(CenterModel):
         random = (make_random if callable(self.init) else borrow_random)(self.random_state)
         best = self._descend(rows, data, settings, random)
         for _ in range(n_starts - 1):
-            solution = self._descend(rows, data, settings, random)
-            best = solution if _improves(solution, best) else best
+            best = _better(best, self._descend(rows, data, settings, random))
         return refine(data, best, settings, spawn(random), THOROUGH) if self.effort == "best" else best
 
     def _descend(self, rows: Any, data: Data, settings: Settings, random: Random) -> Solution:
@@ -222,12 +224,11 @@ class KMeans(CenterModel):
         return Access(self.n_jobs, reused, self.metric == "cosine", str(self.device), self.memory_limit)
 
 
-def _improves(solution: Solution, best: Solution) -> bool:
+def _better(best: Solution, solution: Solution) -> Solution:
     """A start that finds the same clusters under other numbers is no better, whatever its rounding."""
     new, old = solution.totals, best.totals
-    return new.inertia < old.inertia and not np.allclose(
-        np.sort(new.scatters), np.sort(old.scatters), rtol=1e-10, atol=0
-    )
+    same = np.allclose(np.sort(new.scatters), np.sort(old.scatters), rtol=1e-10, atol=0)
+    return solution if new.inertia < old.inertia and not same else best
 
 
 def k_means(
@@ -309,7 +310,7 @@ def kmeans_plusplus(
             f"The length of x_squared_norms {np.size(x_squared_norms)} should be equal to the length of "
             f"n_samples {rows.shape[0]}."
         )
-    require_tables(2, n_clusters, rows.shape[1])
+    require_tables(3, n_clusters, rows.shape[1])
     with locating(rows, X):
         data = open_data(rows, sample_weight, Access(n_jobs))
         seeds = choose_seeds(data, int(n_clusters), borrow_random(random_state), "k-means++", n_local_trials)

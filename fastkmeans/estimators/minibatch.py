@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastkmeans.algorithms.minibatch import Schedule, descend, finish
 from fastkmeans.algorithms.seeding import Random, spawn
-from fastkmeans.algorithms.stream import Stream, find_lone_rows
+from fastkmeans.algorithms.stream import Stream, find_lone_rows, measure_weights
 from fastkmeans.data.base import Data, LocalData, weighted_sum
 from fastkmeans.estimators.base import CenterModel, check_width
 from fastkmeans.estimators.inputs import (
@@ -49,7 +49,7 @@ class MiniBatchKMeans(CenterModel):
         How many seedings to compare before the one descent. "auto" is 3 for "random" or a callable, else 1.
     reassignment_ratio : float, default=0.01
         A centre with less than this share of the largest centre's weight is moved to a random row.
-        `partial_fit` spares a small cluster whose loss would cost more than an average cluster's inertia.
+        A small cluster is spared if its loss would cost more than an average cluster's inertia.
 
     Attributes
     ----------
@@ -64,6 +64,8 @@ class MiniBatchKMeans(CenterModel):
         The recent mean squared distance of a row, against which `partial_fit` notices a new kind of rows.
     n_samples_seen_ : int
         The rows of positive weight in all batches so far.
+    typical_weight_ : float
+        The geometric mean of their weights.
     stray_centers_ : ndarray of shape (at most 8, n_features)
         Far groups of rows that `partial_fit` holds aside, since they weigh too little to earn a centre.
     stray_weights_ : ndarray of shape (at most 8,)
@@ -130,11 +132,10 @@ class MiniBatchKMeans(CenterModel):
                 self.reassignment_ratio,
                 bool(self.verbose),
             )
-            counts, self.n_steps_, self.mean_error_ = descend(data, centers, schedule, random)
-            weight = n if data.weights is None else float(data.weights.sum())
+            counts, self.n_steps_, self.mean_error_ = descend(data, centers, schedule, random, self.n_jobs)
             self.n_iter_, self.n_samples_seen_ = math.ceil(self.n_steps_ * size / n), self.n_steps_ * size
-            # Batches are drawn by weight, so each of their rows stands for the average weight.
-            self.cluster_weights_ = counts * (weight / (n if data.weights is None else np.count_nonzero(data.weights)))
+            weight, count, self.typical_weight_ = measure_weights(data)
+            self.cluster_weights_ = counts * (weight / count)
             self.stray_centers_, self.stray_weights_ = np.empty((0, columns.width)), np.empty(0)
             for stale in ("labels_", "running_means_"):
                 self.__dict__.pop(stale, None)
@@ -152,7 +153,7 @@ class MiniBatchKMeans(CenterModel):
 
         Each centre is the running mean of its rows. Rows that the centres serve far worse than usual form new clusters,
         and the cheapest clusters are merged to make room, so a sorted stream does about as well as a shuffled one.
-        A new cluster needs the weight of 16 average rows for that, so outliers neither take a centre nor move one far.
+        A new cluster needs the weight of 16 typical rows for that, so outliers neither take a centre nor move one far.
         """
         begun = "cluster_weights_" in vars(self)
         with self._fitting(X, reset=not begun) as rows:
@@ -173,6 +174,7 @@ class MiniBatchKMeans(CenterModel):
                 stream.stray_weights,
             )
             self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_error, stream.n_rows, stream.n_steps
+            self.typical_weight_ = stream.typical_weight
             if self.compute_labels:
                 self.labels_, squares = measure(self.cluster_centers_.astype(np.float64, copy=False))
                 self.inertia_ = weighted_sum(squares, batch.weights)
@@ -193,7 +195,7 @@ class MiniBatchKMeans(CenterModel):
                 break
             typical = typical.subset(typical.part(np.flatnonzero(~lone)))
             centers = self._first_centers(None, typical, 1, random)
-        return Stream(centers, np.zeros(k), np.empty((0, d)), np.empty(0), np.inf, 0, 0)
+        return Stream(centers, np.zeros(k), np.empty((0, d)), np.empty(0), np.inf, 0, 1.0, 0)
 
     def _resume(self, rows: Any) -> Stream:
         """`cluster_centers_` has the last word wherever it is not the rounding of the running means."""
@@ -204,11 +206,14 @@ class MiniBatchKMeans(CenterModel):
         if (running := vars(self).get("running_means_")) is not None and running.shape == centers.shape:
             np.copyto(centers, running, where=running.astype(np.float32) == centers)
         strays = self.stray_centers_, self.stray_weights_
-        return Stream(centers, weights, *strays, self.mean_error_, self.n_samples_seen_, self.n_steps_)
+        return Stream(
+            centers, weights, *strays, self.mean_error_, self.n_samples_seen_, self.typical_weight_, self.n_steps_
+        )
 
     def _restore(self, state: dict[str, Any], version: int) -> None:
         if version < 2 and "cluster_weights_" in state:
             state["stray_centers_"], state["stray_weights_"] = np.empty((0, state["n_features_in_"])), np.empty(0)
+            state["typical_weight_"] = 1.0  # the weights were not recorded, so the rows are counted as if they had none
             state["n_samples_seen_"] = max(1, round(float(np.sum(state["cluster_weights_"]))))
         super()._restore(state, version)
 

@@ -113,7 +113,7 @@ class SpectralKMeans(Clusterer):
             require_in_memory(rows, type(self).__name__)
             k, m = int(self.n_clusters), self._count_landmarks()
             check_enough_rows(rows.shape[0], k)
-            check_room(rows, min(m, rows.shape[0]), access := Access(self.n_jobs, reused=False))
+            check_room(rows, min(m, rows.shape[0]), access := Access(self.n_jobs, reused=False), 1)
             data, random = open_data(rows, sample_weight, access), make_random(self.random_state)
             check_all_rows(data)
             # Drawn first, so that rows which are all landmarks cluster alike whether weighted or repeated.

@@ -8,8 +8,10 @@ from fastkmeans.kernels.exact import squared_distance
 from fastkmeans.kernels.jit import inlined, kernel
 from fastkmeans.kernels.memory import get, put
 from fastkmeans.kernels.rows import Doubles, Longs, Rows
+from fastkmeans.kernels.simd import maximum
 
 GONE = -1.0  # the weight of a cluster that has been merged into another
+ALIKE, SLIGHT = 0.25, 1e-4  # shares of squared distances: a half and a hundredth of the distances
 
 
 class Clusters(NamedTuple):
@@ -43,33 +45,48 @@ def _merge(clusters: Clusters, kept: int, gone: int) -> None:
     put(weights, gone, GONE)
 
 
+@inlined
+def _nearest(clusters: Clusters, a: int, counted: bool) -> tuple[float, int]:
+    """The squared distance to the nearest other cluster that counts, or else to the nearest stray, and its index."""
+    nearest, partner = np.inf, 0
+    for b in range(clusters.weights.size):
+        if b != a and get(clusters.weights, b) > 0 and _counts(clusters, b) == counted:
+            square = squared_distance(clusters.rows, a, clusters.centers, b)
+            nearest, partner = (square, b) if square < nearest else (nearest, partner)
+    return nearest, partner
+
+
+@inlined
+def _is_stray(clusters: Clusters, c: int) -> bool:
+    return get(clusters.weights, c) != GONE and not _counts(clusters, c)
+
+
 @kernel
 def settle_strays(clusters: Clusters, room: int, cheap: float, harmless: float) -> None:
-    """Merge each stray into the nearest cluster if that costs at most `cheap`, and the oldest until `room` remain.
+    """Merge each stray where that costs at most `cheap`, and then the oldest until `room` remain.
 
-    One that would move a counted cluster by a squared distance of more than `harmless` is dropped instead.
+    A stray joins another only if the two are far nearer to each other than to any cluster that counts, so a wild row
+    cannot ride on the weight of ordinary ones. One that would drag a cluster that counts is dropped: that is, if the
+    squared move exceeds both `harmless` and a small share of the squared distance to the next cluster.
     """
-    weights, strays = clusters.weights, 0
+    weights = clusters.weights
     for crowded in range(2):
         for a in range(clusters.k, weights.size):
-            weight = get(weights, a)
-            if weight == GONE or _counts(clusters, a) or (crowded and strays <= room):
-                continue
-            nearest, partner = np.inf, 0
-            for b in range(weights.size):
-                if b != a and get(weights, b) > 0:
-                    square = squared_distance(clusters.rows, a, clusters.centers, b)
-                    nearest, partner = (square, b) if square < nearest else (nearest, partner)
-            share = _share(weight, get(weights, partner))
-            if weight * (1 - share) * nearest <= cheap:
-                _merge(clusters, partner, a)
-            elif crowded and _counts(clusters, partner) and share * share * nearest > harmless:
-                put(weights, a, GONE)
-            elif crowded:
-                _merge(clusters, partner, a)
             strays = 0
             for b in range(clusters.k, weights.size):
-                strays += get(weights, b) != GONE and not _counts(clusters, b)
+                strays += _is_stray(clusters, b)
+            if not _is_stray(clusters, a) or (crowded and strays <= room):
+                continue
+            (nearest, partner), (beside, fellow) = _nearest(clusters, a, True), _nearest(clusters, a, False)
+            alike = beside < ALIKE * nearest
+            nearest, partner = (beside, fellow) if alike else (nearest, partner)
+            share = _share(get(weights, a), get(weights, partner))
+            if get(weights, a) * (1 - share) * nearest <= cheap or (crowded and alike):
+                _merge(clusters, partner, a)
+            elif crowded:
+                if share * share * nearest > maximum(harmless, SLIGHT * _nearest(clusters, partner, True)[0]):
+                    put(weights, a, 0.0)
+                _merge(clusters, partner, a)
 
 
 @kernel

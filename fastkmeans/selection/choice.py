@@ -102,7 +102,7 @@ def choose_k(
     asked, model = _check_ks(ks), KMeans(random_state=random_state, n_jobs=n_jobs, memory_limit=memory_limit)
     rows = check_rows(X, model)
     check_enough_rows(rows.shape[0], asked[-1])
-    check_room(rows, asked[-1], model._access(reused=True), 8 + 2 * sum(asked) // asked[-1])
+    check_room(rows, asked[-1], model._access(reused=True), 9 + 2 * sum(asked) // asked[-1])
     with locating(rows, X):
         return _choose(rows, sample_weight, model, asked, method, sample_size, progress)
 

@@ -12,7 +12,7 @@ from fastkmeans.data.cuda.labeler import Labeler
 from fastkmeans.data.cuda.ledger import Ledger, Means
 from fastkmeans.data.cuda.seeder import CudaSeeder
 from fastkmeans.data.cuda.source import Source
-from fastkmeans.data.sampling import Sample
+from fastkmeans.data.sampling import Guide, Sample
 from fastkmeans.data.spherical import Spherical
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.kernels.rows import Doubles, Longs
@@ -95,6 +95,9 @@ class CudaData(Data):
     def subset(self, sample: Sample) -> "CudaData":
         factors = None if self._source.factors is None else self._source.factors[sample.indices]
         return CudaData(self._source.gather(sample.indices), sample.weights, self._access, factors)
+
+    def boosts(self, guide: Guide) -> Doubles:
+        return guide.boosts(*(torch.as_tensor(found).cpu().numpy() for found in self.nearest(guide.centers, 1)))
 
     @on_card
     def seeder(self, n_trials: int) -> CudaSeeder:
