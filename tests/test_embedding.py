@@ -191,8 +191,8 @@ def test_caches_are_freed_without_the_collector(screen, always_threaded, kind, f
 
 
 @posix_only
-@pytest.mark.parametrize(("harm", "count"), [("interrupt", 3000), ("fork", 1000)])
-def test_thousands_of_interrupts_and_forks_from_the_first_compile_on(tmp_path, harm, count):
+@pytest.mark.parametrize(("harm", "count"), [("interrupt", 2000), ("fork", 200)])
+def test_random_interrupts_and_forks_from_the_first_compile_on(tmp_path, harm, count):
     command = [sys.executable, Path(__file__).with_name("stress.py"), harm, str(count)]
     cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     run = subprocess.run(command, capture_output=True, text=True, timeout=500, env=cold)

@@ -16,6 +16,7 @@ import numpy as np
 from fastkmeans.kernels.rows import Doubles, Longs
 
 BLOCK = 2**18  # rows whose priorities are held at a time
+MOST_DRAWS = 4  # of one row in a batch, roughly
 
 
 class Sample(NamedTuple):
@@ -103,16 +104,17 @@ def draw_sample(
 def draw_batches(n: int, weights: Doubles | None, size: int, random: np.random.Generator) -> Iterator[Sample]:
     """Batches without end, drawn with replacement. Their weights are in units of the average positive one.
 
-    As in a sample, a row above the threshold comes about once in each batch, and makes up for that by its weight.
+    Drawn by weight alone, a few heavy rows would fill every batch. So a row's chance is capped at a few draws, and its
+    weight makes up for the rest. One draw from each equal stretch of the chances puts such a row in every batch.
     """
     if weights is None or weights.min() == weights.max():
         while True:
             yield from (Sample(rows, None) for rows in (random.random((16, size)) * n).astype(np.int64))
     offer = make_offer(weights, None, 0, size, draw_seed(random))
-    chances = np.minimum(weights, offer.priorities.min() if len(offer.indices) > size else offer.weights.min())
+    chances = np.minimum(weights, MOST_DRAWS * (offer.priorities if len(offer.indices) > size else offer.weights).min())
     running = np.cumsum(chances)
     scale = running[-1] / weights.sum()
     while True:
-        for fractions in np.sort(random.random((16, size))):
+        for fractions in (np.arange(size) + random.random((16, size))) / size:
             rows = np.searchsorted(running[:-1], fractions * running[-1], side="right")
             yield Sample(rows, None if scale > 1 - 1e-9 else weights[rows] / chances[rows] * scale)
