@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, random_array
 from sklearn.datasets import make_moons
 
 from bench import datasets
@@ -32,6 +33,10 @@ CASES = {
         Case("minilm-100", datasets.minilm, 100),
         Case("minilm-1024", datasets.minilm, 1024),
         Case("tfidf-100", datasets.tfidf, 100),
+        Case("hashed-20", datasets.hashed, 20),
+        Case("scattered-20", lambda: scattered(20_000, 2**18, 50), 20),
+        Case("sentinel-512", lambda: with_sentinel(30_000, 128), 512),
+        Case("tails-20", lambda: synthetic("heavy", 100_000, 10, "float64", 0), 20),
         Case("values-16", lambda: np.random.default_rng(0).normal(size=(1_000_000, 1)), 16),
         Case("moons-2", lambda: make_moons(20_000, noise=0.05, random_state=0)[0], 2),
         Case("blobs-256", lambda: synthetic("clustered", 2_000_000, 64, "float32", 0), 256),
@@ -70,6 +75,20 @@ def duplicates(rng: np.random.Generator, n: int, d: int) -> np.ndarray:
     """A pool of n/10 rows drawn by Zipf's law, so that a few rows make up much of the data."""
     pool = clustered(rng, n // 10, d)
     return pool[rng.zipf(1.2, n) % len(pool)]
+
+
+def with_sentinel(n: int, d: int) -> np.ndarray:
+    """Normal noise in which -9999 stands for a missing value in one column of 30% of the rows."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d)).astype(np.float32)
+    X[rng.random(n) < 0.3, 0] = -9999
+    return X
+
+
+def scattered(n: int, d: int, per_row: int) -> csr_array:
+    """Sparse noise in which nearly every column is used, and none often."""
+    X = random_array((n, d), density=per_row / d, format="csr", rng=0)
+    return csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
 
 
 GENERATORS: dict[str, Callable[[np.random.Generator, int, int], np.ndarray]] = {

@@ -113,6 +113,13 @@ def tfidf() -> Any:
     return TfidfVectorizer().fit_transform(glosses())
 
 
+def hashed() -> Any:
+    """Every fifth gloss, in 2^18 columns of which a tenth are used."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    return HashingVectorizer(n_features=2**18, alternate_sign=False).fit_transform(glosses()[::5])
+
+
 @cached
 def minilm() -> np.ndarray:
     """Unit-length all-MiniLM-L6-v2 embeddings of the glosses. Takes about three minutes on two cores."""

@@ -82,14 +82,15 @@ def variant(name: str, who: Contestant, problem: Problem) -> Call:
     return call
 
 
-def partial_fit(who: Contestant, problem: Problem) -> Call:
-    """One pass over the rows, in their order."""
-    X, size = problem.X, max(BATCH_ROWS, problem.k)
+def partial_fit(who: Contestant, problem: Problem, size: int = BATCH_ROWS, n_batches: int | None = None) -> Call:
+    """One pass over the rows in their order, or over as many as fill `n_batches`."""
+    first = max(size, problem.k)
+    X = problem.X if n_batches is None else problem.sample(first + size * n_batches)
 
     def call() -> Outcome:
         model = who.library.MiniBatchKMeans(problem.k, random_state=0)
-        for start in range(0, len(X), size):
-            model.partial_fit(who.feed(X[start : start + size]))
+        for batch in np.split(X, range(first, len(X), size)):
+            model.partial_fit(who.feed(batch))
         return Outcome(X, model.cluster_centers_)
 
     return call

@@ -13,7 +13,8 @@ from bench.peers import LLOYD_CONTESTANTS, OURS, SKLEARN, Contestant
 from bench.problem import Call, Outcome, Problem
 
 MAX_DISTANCES = 50_000_000  # Keeps the output of `transform` within 400 MB.
-SPECIAL_CASES = ("tfidf-100", "values-16", "moons-2", "blobs-256")
+SPARSE_CASES = ("tfidf-100", "hashed-20", "scattered-20")
+SPECIAL_CASES = (*SPARSE_CASES, "sentinel-512", "tails-20", "values-16", "moons-2", "blobs-256")
 FEW_CASES = ("china-256", "flights-8", "flights-64", "fashion-10", "minilm-100")
 SMALL_ROWS, SMALL_K = 200, 8
 
@@ -106,9 +107,12 @@ TRACKS = {
     "cosine": Track(features.cosine, (OURS, "faiss"), ("minilm-100",)),
     "sparse": Track(on_sparse_rows(features.sparse), (OURS, SKLEARN, "sparsekmeans"), ("tfidf-100",)),
     "sparse-predict": Track(on_sparse_rows(predict), cases=("tfidf-100",)),
-    "sparse-mini-batch": Track(on_sparse_rows(partial(features.variant, "MiniBatchKMeans")), cases=("tfidf-100",)),
-    "sparse-bisecting": Track(on_sparse_rows(partial(features.variant, "BisectingKMeans")), cases=("tfidf-100",)),
-    "partial-fit": Track(features.partial_fit, cases=FEW_CASES),
+    "sparse-mini-batch": Track(on_sparse_rows(partial(features.variant, "MiniBatchKMeans")), cases=SPARSE_CASES),
+    "sparse-bisecting": Track(on_sparse_rows(partial(features.variant, "BisectingKMeans")), cases=SPARSE_CASES),
+    "partial-fit": Track(features.partial_fit, cases=(*FEW_CASES, "tails-20")),
+    "partial-fit-16": Track(partial(features.partial_fit, size=16, n_batches=500), cases=(*FEW_CASES, "tails-20")),
+    "sentinel-fit": Track(iterations, cases=("sentinel-512",), takes_other_cases=False),
+    "sentinel-predict": Track(predict, cases=("sentinel-512",), takes_other_cases=False),
     "mini-batch": Track(partial(features.variant, "MiniBatchKMeans"), cases=FEW_CASES),
     "bisecting": Track(partial(features.variant, "BisectingKMeans"), cases=FEW_CASES),
     "silhouette": Track(features.silhouette, cases=("retina-16", "flights-8", "flights-64", "minilm-100")),

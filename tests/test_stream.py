@@ -182,3 +182,10 @@ def test_a_stream_that_begins_without_any_noise_still_learns():
     model = MiniBatchKMeans(2, init=[[0], [100]]).partial_fit(np.repeat([[0], [100]], 200, axis=0))
     feed(model, np.random.default_rng(0).normal([[1], [101]] * 1000), 1)
     np.testing.assert_allclose(model.cluster_centers_.ravel(), [1000 / 1200, 100 + 1000 / 1200], atol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_batch_with_many_scattered_outliers(seed):
+    X = square(seed, 3000)
+    X[1000:1015] = np.random.default_rng(seed).normal(0, 1e4, (15, 2))
+    assert_on_corners(feed(MiniBatchKMeans(4, random_state=seed), X, 200))

@@ -30,7 +30,7 @@ MAX_STRAYS = 8
 # The batches, and at least the rows, over which the usual error is averaged. With a short memory, slow drift goes
 # unnoticed: on the rows of two photos in order, 2 batches ended at 1.4 to 2.2 times the inertia of 32.
 MEMORY, MEMORY_ROWS = 32, 100
-SEEDING_ROUNDS = 3
+SEEDING_ROUNDS = (2, 8, 32)  # the fewest seeds of each; every wild row needs its own
 HARMLESS = 0.01  # usual errors: the squared distance by which a stray that is given up may move a centre
 
 Measure = Callable[[Doubles], tuple[Ints, Doubles]]
@@ -103,9 +103,9 @@ class Stream:
         """Draw far rows by their errors until the batch is served well. `labels` and `squares` follow."""
         (k, d), weights = self.means.shape, 1.0 if batch.weights is None else batch.weights
         seeds: list[Doubles] = []
-        for _ in range(SEEDING_ROUNDS):
+        for fewest in SEEDING_ROUNDS:
             far = (squares > SURPRISE * self.mean_error) * weights
-            count, first = min(2 + int(far.sum() / (2 * least)), k + MAX_STRAYS), k + sum(map(len, seeds))
+            count, first = max(fewest, min(2 + int(far.sum() / (2 * least)), k + MAX_STRAYS)), k + sum(map(len, seeds))
             require_tables(6, first + count, d)
             seeds.append(batch.take(draw_sample(len(far), far * squares, count, random).indices))
             nearest, offered = batch.measure(seeds[-1])

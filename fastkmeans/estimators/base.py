@@ -1,6 +1,7 @@
 """What every estimator with centres shares: first centres before a fit, and all that follows one."""
 
 import contextlib
+import functools
 import importlib.util
 import warnings
 from collections.abc import Iterator, Mapping
@@ -37,7 +38,11 @@ from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameter
 from fastkmeans.kernels.rows import Array, Doubles
 from fastkmeans.pickling import Versioned
 
-READING = ("n_jobs", "metric", "device", "memory_limit")  # the parameters that still matter after a fit
+
+@functools.lru_cache(typed=True)
+def _check_reading(owner: str, n_jobs: Any, metric: Any, device: Any, memory_limit: Any) -> None:
+    """These still matter after a fit. Checking them anew would take half as long as predicting a row."""
+    check_parameters(owner, locals())
 
 
 class Clusterer(Versioned, ClusterMixin, BaseEstimator):
@@ -193,7 +198,10 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _reading(self) -> Access:
         """How a fitted model reads rows. Its parameters may have been set since the fit."""
-        check_parameters(type(self).__name__, {name: vars(self)[name] for name in READING if name in vars(self)})
+        get = vars(self).get
+        _check_reading(
+            type(self).__name__, get("n_jobs"), get("metric", "euclidean"), get("device", "cpu"), get("memory_limit")
+        )
         return self._access(reused=False)
 
     def _checked_centers(self, *, copy: bool = True) -> Doubles:
