@@ -189,3 +189,12 @@ def test_a_batch_with_many_scattered_outliers(seed):
     X = square(seed, 3000)
     X[1000:1015] = np.random.default_rng(seed).normal(0, 1e4, (15, 2))
     assert_on_corners(feed(MiniBatchKMeans(4, random_state=seed), X, 200))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_outlier_while_many_clusters_are_still_small(seed):
+    grid = np.array(list(itertools.product(range(0, 120, 20), repeat=2)), float)
+    X = np.tile(grid, (60, 1)) + np.random.default_rng(seed).normal(size=(60 * 36, 2))
+    X[300] = 1e4
+    model = feed(MiniBatchKMeans(36, init=grid), X, 216)
+    np.testing.assert_allclose(model.cluster_centers_, grid, atol=0.7)

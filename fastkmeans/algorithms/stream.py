@@ -24,9 +24,9 @@ from fastkmeans.kernels.rows import Doubles, Ints
 SURPRISE = 2.0  # times the usual error: a batch with more holds rows of a new kind
 CHANCE = 16  # usual errors by which a batch may exceed that; one row of normal noise does so once in 50,000 at most
 EARNING_ROWS = 16  # typical rows that a cluster must weigh to compete for a centre
-EARNING_SHARE = 0.25  # of the average cluster, if that is less, as it is early in a stream
-LONE_ROWS = 2.5  # a first centre that gets less weight than this many rows has been put on an outlier
-MAX_STRAYS = 8
+EARNING_SHARE = 0.05  # of the average cluster, if that is less; at 0.25, a photo in batches of 16 ended twice as badly
+LONE_ROWS, LONE_SHARE = 2.5, 0.25  # but always more than two rows, once those are this little of the average cluster
+MIN_ROOM, MAX_ROOM = 8, 32  # for strays; between these, one for every four centres
 # The batches, and at least the rows, over which the usual error is averaged. With a short memory, slow drift goes
 # unnoticed: on the rows of two photos in order, 2 batches ended at 1.4 to 2.2 times the inertia of 32.
 MEMORY, MEMORY_ROWS = 32, 100
@@ -54,11 +54,16 @@ def measure_weights(batch: LocalData) -> tuple[float, int, float]:
     return float(positive.sum()), len(positive), math.exp(np.log(positive).sum() / len(positive))
 
 
+def _lone_rows(average: float) -> float:
+    """Fewer rows than this are an outlier beside clusters of this average size."""
+    return min(LONE_ROWS, LONE_SHARE * average)
+
+
 def find_lone_rows(batch: LocalData, seeds: Doubles) -> NDArray[np.bool_]:
     """A mask of the rows that have a seed almost to themselves, while the average seed has many."""
     (_, count, typical), labels = measure_weights(batch), batch.measure(seeds)[0]
     sizes = np.bincount(labels, batch.weights)[labels]
-    return (sizes > 0) & (sizes < typical * min(LONE_ROWS, EARNING_SHARE * count / len(seeds)))
+    return (sizes > 0) & (sizes < typical * _lone_rows(count / len(seeds)))
 
 
 @dataclass
@@ -67,7 +72,7 @@ class Stream:
 
     means: Doubles  # (k, d)
     weights: Doubles  # (k,)
-    strays: Doubles  # (at most MAX_STRAYS, d), oldest first
+    strays: Doubles  # (at most MAX_ROOM, d), oldest first
     stray_weights: Doubles
     mean_error: float  # the usual squared distance of a row; infinite before the first batch
     n_rows: int  # of positive weight
@@ -80,7 +85,8 @@ class Stream:
         (weight, count, typical), (labels, squares), k = measure_weights(batch), measure(self.means), len(self.means)
         self.n_rows, self.n_steps = self.n_rows + count, self.n_steps + 1
         unit = self.typical_weight = self.typical_weight * (typical / self.typical_weight) ** (count / self.n_rows)
-        least, inertia = unit * min(EARNING_ROWS, EARNING_SHARE * self.n_rows / k), weighted_sum(squares, batch.weights)
+        least = unit * min(EARNING_ROWS, max(EARNING_SHARE * self.n_rows / k, _lone_rows(self.n_rows / k)))
+        inertia = weighted_sum(squares, batch.weights)
         if self.mean_error == np.inf:
             self.mean_error = trimmed_error(squares, batch.weights)
         limit, error = self.mean_error * (SURPRISE * weight + CHANCE * unit), inertia / weight
@@ -105,7 +111,7 @@ class Stream:
         seeds: list[Doubles] = []
         for fewest in SEEDING_ROUNDS:
             far = (squares > SURPRISE * self.mean_error) * weights
-            count, first = max(fewest, min(2 + int(far.sum() / (2 * least)), k + MAX_STRAYS)), k + sum(map(len, seeds))
+            count, first = max(fewest, min(2 + int(far.sum() / (2 * least)), k + MIN_ROOM)), k + sum(map(len, seeds))
             require_tables(6, first + count, d)
             seeds.append(batch.take(draw_sample(len(far), far * squares, count, random).indices))
             nearest, offered = batch.measure(seeds[-1])
@@ -123,9 +129,8 @@ class Stream:
         labels[labels >= k] += len(self.strays)
         weights += batch.absorb(labels, centers, weights).weights
         clusters = open_clusters(centers, weights, k, least)
-        ward.settle_strays(
-            clusters, MAX_STRAYS, CHANCE * self.typical_weight * self.mean_error, HARMLESS * self.mean_error
-        )
+        room, cheap = min(max(k // 4, MIN_ROOM), MAX_ROOM), CHANCE * self.typical_weight * self.mean_error
+        ward.settle_strays(clusters, room, cheap, HARMLESS * self.mean_error)
         earned = bool(weights[k:].max() >= least)
         kept = reduce_to_k(clusters, n_jobs) if earned else slice(k)
         waiting = k + np.flatnonzero((weights[k:] > 0) & (weights[k:] < least))

@@ -24,6 +24,7 @@ PLAIN_SETUP_COST = 40_000
 SAMPLING_COST = 10_000_000  # a fit or a prediction that is cheaper than this is not worth a look at the sample
 SAMPLING_COST_PER_VALUE = 2000  # of the centres, which that look lays out and measures
 MANY_CONTENDERS = 4  # for each row; with fewer, close calls cost less than splitting the rows could save
+MIN_PRODUCT_COLUMNS = 8  # with fewer, the wide screen loses whatever its close calls
 SWITCH_GAIN = 1.5
 FAR_CENTER = 8  # times the size of a typical row
 MIN_INTEGER_WORK = 40  # k * d
@@ -70,12 +71,13 @@ def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
     on_grid = max(lengths.max(), source.reach / source.frame.scale) / GRID_RADIUS * (0.8 * d**0.5 + 2)
     residuals, rows = peaks * (d / 12) ** 0.5 / 127, len(sample)
     in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
+    int16, int8 = _contenders(gaps, on_grid), _contenders(squares := gaps**2, in_codes)
+    if max(int16, int8 * (d >= MIN_PRODUCT_COLUMNS)) <= MANY_CONTENDERS:  # float32 is finer than either
+        return Outlook(float(nearby), int16, int8)
     norms = np.where((lengths * source.frame.scale) ** 2 < WILD, lengths**2, np.inf)
-    squares, rounding = gaps**2, slack.py_func(d) * np.add.outer(norms[:rows], norms[rows:])  # type: ignore[attr-defined]
-    int8, products = (_contenders(squares, error) for error in (in_codes + rounding, rounding))
-    int16, differences = (_contenders(gaps, error) for error in (on_grid, OFFSET_SLACK * lengths[:rows, None]))
-    split = max(int8, int16) > MANY_CONTENDERS and not source.is_island
-    islands = find_islands(sample, float(np.median(np.partition(gaps, 1, axis=1)[:, 1]))) if split else sample[:1]
+    products = _contenders(squares, slack.py_func(d) * np.add.outer(norms[:rows], norms[rows:]))  # type: ignore[attr-defined]
+    differences = _contenders(gaps, OFFSET_SLACK * lengths[:rows, None])
+    islands = sample[:1] if source.is_island else find_islands(sample, np.median(np.partition(gaps, 1, axis=1)[:, 1]))
     return Outlook(float(nearby), int16, int8, products, differences, islands if len(islands) > 1 else None)
 
 

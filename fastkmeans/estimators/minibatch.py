@@ -66,9 +66,9 @@ class MiniBatchKMeans(CenterModel):
         The rows of positive weight in all batches so far.
     typical_weight_ : float
         The geometric mean of their weights.
-    stray_centers_ : ndarray of shape (at most 8, n_features)
+    stray_centers_ : ndarray of shape (at most 32, n_features)
         Far groups of rows that `partial_fit` holds aside, since they weigh too little to earn a centre.
-    stray_weights_ : ndarray of shape (at most 8,)
+    stray_weights_ : ndarray of shape (at most 32,)
     running_means_ : ndarray of shape (n_clusters, n_features)
         After `partial_fit` on float32 data, the centres in float64, so that small updates are not rounded away.
     """
@@ -153,7 +153,7 @@ class MiniBatchKMeans(CenterModel):
 
         Each centre is the running mean of its rows. Rows that the centres serve far worse than usual form new clusters,
         and the cheapest clusters are merged to make room, so a sorted stream does about as well as a shuffled one.
-        A new cluster needs the weight of 16 typical rows for that, so outliers neither take a centre nor move one far.
+        A new cluster needs the weight of up to 16 rows for that, so outliers neither take a centre nor move one far.
         """
         begun = "cluster_weights_" in vars(self)
         with self._fitting(X, reset=not begun) as rows:
