@@ -157,7 +157,7 @@ class Repeater:
             self.screen = make_screen(
                 source, centers, plan, reused=False, bounded=plan.kind == "plain" and not changing
             )
-        self.screen.aim(centers if changing else centers.copy(), np.empty(0))
+        self.screen.aim(centers, np.empty(0))
         for _ in _sweep(self.screen, source.blocks(), self._labels, labelled=False):
             pass
         return self._labels

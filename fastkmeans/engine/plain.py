@@ -46,10 +46,11 @@ class PlainScreen:
 
     def aim(self, centers: Doubles, radii: Doubles) -> None:
         self._drift = math.inf
-        if self._centers is not None and len(self.squares):
+        if self._centers is not None:
             moves = centers - self._centers
             self._drift = math.sqrt(np.einsum("cj,cj->c", moves, moves).max() + 1e-300) * (1 + 2.0**-26)
-        self._centers, self._layout = centers, lay_out(centers, self._dtype)
+        self._layout = lay_out(centers, self._dtype)
+        self._centers = centers.copy() if len(self.squares) else None  # a stream moves its centres in place
 
     def is_due(self, rows: slice, labels: Ints) -> bool:
         return True
