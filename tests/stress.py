@@ -16,11 +16,8 @@ from scipy import sparse
 
 from fastkmeans import KMeans, MiniBatchKMeans, parallel
 
-parallel.THREAD_COST = 1  # every pass is handed to the helpers
-warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
 X = np.random.default_rng(0).random((3000, 4), np.float32)
-THREADS = int(sys.argv[3]) if len(sys.argv) > 3 else 3
-OPTIONS = {"n_clusters": 12, "max_iter": 4, "n_jobs": THREADS}
+OPTIONS = {"n_clusters": 12, "max_iter": 4}
 
 
 def work(seed=0):
@@ -75,4 +72,8 @@ def fork(count):
     return forks
 
 
-print({"interrupt": interrupt, "fork": fork}[sys.argv[1]](int(sys.argv[2])))
+if __name__ == "__main__":
+    parallel.THREAD_COST = 1  # every pass is handed to the helpers
+    warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
+    OPTIONS["n_jobs"] = int(sys.argv[3]) if len(sys.argv) > 3 else 3
+    print({"interrupt": interrupt, "fork": fork}[sys.argv[1]](int(sys.argv[2])))

@@ -95,7 +95,10 @@ def _foresee(source: Source, centers: Doubles, passes: int, *, labelled: bool) -
     if source.n * passes < MIN_GRID_ROWS:
         return Outlook(nearby=k, int16=np.inf, int8=1.0)
     if work <= SAMPLING_COST * (1 if k >= MIN_ANCHORED else 10) + SAMPLING_COST_PER_VALUE * k * d:
-        return Outlook(nearby=k, int16=np.inf if _has_far_centers(source, centers) else 0.2, int8=1.0)
+        far = _has_far_centers(source, centers)
+        # Far centres may mean islands, which can make a pass ten times slower, so they get a closer look sooner.
+        if not far or work <= 3 * SAMPLING_COST + SAMPLING_COST_PER_VALUE / 10 * k * d:
+            return Outlook(nearby=k, int16=np.inf if far else 0.2, int8=1.0)
     with np.errstate(all="ignore"):
         return _observe(source, centers, labelled=labelled)
 

@@ -179,8 +179,8 @@ class Source:
         middle = sample[np.abs(sample - sample.sum(axis=0) / count).max(axis=1).argmin()]
         sizes = np.abs(sample - middle).max(axis=1)
         order = sizes.argsort()[: count - count // 8]
-        if sizes[order[-1]] > FAR_ROW * sizes[order[count // 2]] > 0:
-            order = order[sizes[order] <= FAR_ROW * sizes[order[count // 2]]]
+        if sizes[order[-1]] > FAR_ROW * sizes[order[(count - 1) // 2]] > 0:
+            order = order[sizes[order] <= FAR_ROW * sizes[order[(count - 1) // 2]]]
         typical = sample[order]
         origin = np.zeros(
             self.d + PANEL, np.float64 if self.dtype == np.float64 or self.factors is not None else np.float32
