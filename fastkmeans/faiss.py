@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
+from fastkmeans._typing import Doubles, Floats, Longs
+from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.data.base import Access, Data, check_all_rows
-from fastkmeans.data.local import check_weights
+from fastkmeans.capacity import require_room
+from fastkmeans.data.cosine import directions
+from fastkmeans.data.protocol import Access, Data, check_all_rows
 from fastkmeans.data.sampling import draw_sample
-from fastkmeans.data.spherical import directions
-from fastkmeans.engine.capacity import require_room
+from fastkmeans.data.weights import check_weights
 from fastkmeans.estimators.base import check_width
 from fastkmeans.estimators.inputs import (
     check_centers,
@@ -27,8 +28,8 @@ from fastkmeans.estimators.inputs import (
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, Rule, check_parameters, integer
-from fastkmeans.kernels.rows import Doubles, Floats, Longs
 from fastkmeans.pickling import Versioned
+from fastkmeans.simd.arrays import squared_norms
 
 PADDED_VALUES = 2**23  # of the rows that a search by inner product copies at a time
 _FLAG = BOOLEAN | integer(0)
@@ -41,7 +42,7 @@ _RULES: dict[str, Rule] = {
 
 
 def _lengths(rows: Any) -> Doubles:
-    return open_data(rows, None, Access(reused=False)).distances(np.zeros((1, rows.shape[1])), np.float64)[:, 0]
+    return open_data(rows, None, Access(reused=False)).row_norms()
 
 
 def _pad(rows: Any) -> Any:
@@ -78,7 +79,7 @@ class Index(Versioned):
     def _search_by_product(self, rows: Any, products: Floats, indices: Longs) -> None:
         """One more column gives all centroids one length, so that cosines rank as the inner products do."""
         check_width(rows, centroids := self._model.cluster_centers_.astype(np.float64))
-        squares = np.einsum("cj,cj->c", centroids, centroids)
+        squares = squared_norms(centroids)
         longest = squares.max() or 1.0
         padded = np.column_stack([centroids, np.sqrt(longest - squares)])
         model = KMeans.from_centers(padded, metric="cosine", device=self._model.device)
@@ -119,6 +120,8 @@ class Kmeans(Versioned):
         if spherical.
     index : Index
     """
+
+    obj: Doubles | None = None
 
     def __init__(
         self,
@@ -174,12 +177,12 @@ class Kmeans(Versioned):
         with locating(rows, x):
             sample = self._open_sample(rows, weights, random)
             runs = (self._descend(sample, given[: self.k], random) for _ in range(self.nredo))
-            best = min(runs, key=lambda run: run.totals.inertia)
+            best = best_of(runs)
         # A run that came to rest would only repeat its last objective.
         history = np.pad(best.history, (0, self.niter), "edge")[: self.niter]
-        self.obj = best.totals.weights.sum() - history if self.spherical else history
+        self.obj = objectives = best.totals.weights.sum() - history if self.spherical else history
         self.centroids = best.centers.astype(np.float32)
-        return float(self.obj[-1]) if self.niter else 0.0
+        return float(objectives[-1]) if self.niter else 0.0
 
     def assign(self, x: ArrayLike) -> tuple[Floats, Longs]:
         """Each row's squared distance to its nearest centroid, or inner product with it, and that centroid's index."""

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import column_or_1d
 
-from fastkmeans.algorithms.seeding import Random, spawn
-from fastkmeans.data.base import Access, check_all_rows
-from fastkmeans.engine.pairwise import distance_sums
-from fastkmeans.engine.source import Source
+from fastkmeans._typing import Array, Doubles, Longs, Random
+from fastkmeans.algorithms.seeding import spawn
+from fastkmeans.data.protocol import Access, check_all_rows
+from fastkmeans.dense.pairwise import distance_sums
+from fastkmeans.dense.source import Source
 from fastkmeans.estimators.inputs import check_rows, open_data, require_in_memory, result_dtype
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import NONE, RULES, check_parameters, integer, make_random, one_of
-from fastkmeans.kernels.rows import Array, Doubles, Longs
 
 MIN_SAMPLED = 10  # rows of each cluster, if it has as many
 _RULES = {**RULES, "metric": one_of("euclidean", "l2"), "sample_size": integer(1) | NONE}

@@ -2,10 +2,11 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from kernels import all_kernels
+from screens import SCREENS, force_screen
 
-from fastkmeans import parallel
-from fastkmeans.engine import coding, planner, seeder, wide
-from fastkmeans.kernels.target import HAS_INT8_DOT
+from fastkmeans.simd.target import HAS_INT8_DOT
+from fastkmeans.threads import task
 
 common = {
     "deadline": None,
@@ -18,26 +19,35 @@ settings.register_profile("quick", max_examples=60, **common)
 settings.register_profile("long", max_examples=1000, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-SCREENS = ["direct", "plain", "narrow", "narrow int16", "anchored", "anchored int16", "wide", "islands"]
-SCREENS += ["wide int8"] * HAS_INT8_DOT
 
-
-@pytest.fixture(params=SCREENS)
+@pytest.fixture(params=SCREENS, ids=str)
 def screen(request, monkeypatch):
-    """Force each screen in turn, in assignment and in seeding, however small the data."""
-
-    def plan(source, *args, **kwargs):
-        kind = "wide" if source.is_island else request.param
-        return planner.Plan(kind, 100, source.sample[:3] if kind == "islands" else None)
-
-    monkeypatch.setattr(planner, "plan", plan)
-    monkeypatch.setattr(seeder, "MIN_SCREENED_COST", float("inf") if request.param == "direct" else 0)
-    monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if request.param == "wide int8" else float("inf"))
-    monkeypatch.setattr(coding, "MIN_ROUGH_COLUMNS", 3)
-    monkeypatch.setattr(wide, "MIN_GROUPED_ROWS", 0)
+    """Each screen in turn."""
+    force_screen(monkeypatch, request.param)
     return request.param
 
 
 @pytest.fixture
 def always_threaded(monkeypatch):
-    monkeypatch.setattr(parallel, "THREAD_COST", 1)
+    monkeypatch.setattr(task, "THREAD_COST", 1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-kernel", action="store_true", help="fail unless the tests have run every kernel")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_kernel(request):
+    """A run with bounds checks says nothing of a kernel that it never reaches."""
+    yield
+    if request.config.getoption("--every-kernel"):
+        lacking = set() if HAS_INT8_DOT else {"encode_rows", "screen_by_codes"}
+        assert {kernel.__name__ for kernel in all_kernels() if not kernel.signatures} <= lacking
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [report for reports in terminalreporter.stats.values() for report in reports]
+    used = sorted(value for r in reports for name, value in getattr(r, "user_properties", ()) if name == "allowance")
+    if used:
+        terminalreporter.section("the most of its error allowance that each tile used")
+        terminalreporter.line(", ".join(f"{tile} {fraction:.1%}" for tile, fraction in dict(used).items()))

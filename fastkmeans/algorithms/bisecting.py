@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkmeans._typing import Doubles, Longs
 from fastkmeans.algorithms.lloyd import Solution
-from fastkmeans.data.base import Data
-from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans.data.protocol import Data
 
 
 class Leaf(NamedTuple):
@@ -30,7 +30,7 @@ def bisect(data: Data, k: int, split: Callable[[Data, Longs], Solution], *, by_s
             continue
         halves = split(data if rows is everything else subset(data.part(rows)), rows)
         sides = [rows.compress(halves.labels == side) for side in (0, 1)]
-        measures = halves.totals.weights if by_size else halves.totals.errors
-        scores[at : at + 1] = np.where(halves.totals.scatters > 0, measures, -1).tolist()
+        measures = halves.totals.weights if by_size else halves.totals.inertias
+        scores[at : at + 1] = np.where(halves.totals.within_ss > 0, measures, -1).tolist()
         leaves[at : at + 1] = map(Leaf, halves.centers, sides)
     return np.array([leaf.center for leaf in leaves])

@@ -1,23 +1,24 @@
-"""Lloyd's algorithm."""
+"""Lloyd's algorithm (1982), and the choice among several starts of it."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastkmeans._typing import Doubles
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.data.base import Data, Run
-from fastkmeans.kernels.rows import Doubles
-from fastkmeans.totals import Totals
+from fastkmeans.data.protocol import Data, Run
+from fastkmeans.data.totals import Totals
 
 
 class Settings(NamedTuple):
     max_iter: int
-    tol: float  # the centres rest when their squared shifts sum to this share of the variance of the data
+    tol: float  # the centres rest when their squared shifts sum to this fraction of the variance of the data
     dtype: np.dtype[Any]  # of the published centres
     verbose: bool = False
     full_stop: str = "."  # scikit-learn ends the line of an iteration with one for "lloyd" but not for "elkan"
-    stall: float = 0.0  # if positive, also stop when an iteration lowers the inertia by less than this share
+    stall: float = 0.0  # if positive, also stop when an iteration lowers the inertia by less than this fraction
     tick: Callable[[], object] | None = None  # called after every iteration
 
 
@@ -27,6 +28,10 @@ class Solution(NamedTuple):
     totals: Totals
     n_iter: int
     history: list[float]  # the inertia at the start of each iteration, then the final one
+
+    @property
+    def inertia(self) -> float:
+        return self.totals.inertia
 
 
 def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
@@ -40,7 +45,7 @@ def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
         full = np.count_nonzero(totals.weights) == len(totals.weights)
         refilled = None if full else run.refill(centers, np.flatnonzero(totals.weights == 0))
         centers, shift = (refilled or totals).means, float(np.add.reduce((refilled or totals).shifts))
-        unchanged = totals.n_moved == 0 and refilled is None
+        unchanged = not totals.labels_changed and refilled is None
         stalled = settings.stall > 0 and refilled is None and history[-1] > history[-2] * (1 - settings.stall)
         _report(settings, iteration, history[-1], unchanged, shift, tolerance)
         if unchanged or shift <= tolerance or stalled:
@@ -67,3 +72,13 @@ def _report(
         print(f"Converged at iteration {iteration}: strict convergence.")
     elif shift <= tolerance:
         print(f"Converged at iteration {iteration}: center shift {shift} within tolerance {tolerance}.")
+
+
+def best_of(starts: Iterable[Solution]) -> Solution:
+    """The start of lowest inertia. As in scikit-learn, one that finds the same clusters again is no better."""
+
+    def better(best: Solution, new: Solution) -> Solution:
+        same = np.allclose(np.sort(new.totals.within_ss), np.sort(best.totals.within_ss), rtol=1e-10, atol=0)
+        return new if new.inertia < best.inertia and not same else best
+
+    return functools.reduce(better, starts)

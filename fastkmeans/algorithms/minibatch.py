@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastkmeans._typing import Doubles, Longs
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
-from fastkmeans.algorithms.reshape import merger_bounds
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.data.base import Data, LocalData
+from fastkmeans.algorithms.split_merge import merger_bounds
+from fastkmeans.data.protocol import Data, LocalData
 from fastkmeans.data.sampling import draw_batches
-from fastkmeans.kernels.rows import Doubles, Longs
 
 REASSIGN_EVERY = 10  # rows per centre
 PROVEN_ROWS = 3  # drawn for a centre in a fit, which sees the same rows again and again
@@ -25,20 +25,20 @@ class Schedule(NamedTuple):
     verbose: bool
 
 
-def find_starved(weights: Doubles, ratio: float, most: int) -> Longs:
+def find_light(weights: Doubles, ratio: float, most: int) -> Longs:
     """Up to `most` centres with less than `ratio` of the largest weight, lightest first."""
     light = (weights < min(ratio, 1) * weights.max()).nonzero()[0]
     return light[np.argsort(weights[light], kind="stable")[:most]] if len(light) else light
 
 
-def without_useful(
-    starved: Longs, proven: NDArray[np.bool_], centers: Doubles, weights: Doubles, mean_error: float, n_jobs: int | None
+def find_starved(
+    light: Longs, proven: NDArray[np.bool_], centers: Doubles, weights: Doubles, mean_inertia: float, n_jobs: int | None
 ) -> Longs:
-    """Spare each cluster that has proven real and whose loss would cost more than an average cluster's inertia."""
-    if not proven.any():
-        return starved
-    losses = merger_bounds(centers, weights, starved[proven], n_jobs)[1]
-    return np.setdiff1d(starved, starved[proven][losses > mean_error * weights.mean()], assume_unique=True)
+    """The light clusters, but for those that have proven real and would cost more to lose than an average one holds."""
+    if not len(spared := light[proven[light]]):
+        return light
+    losses = merger_bounds(centers, weights, spared, n_jobs)[1]
+    return np.setdiff1d(light, spared[losses > mean_inertia * weights.mean()], assume_unique=True)
 
 
 def reassign(centers: Doubles, weights: Doubles, starved: Longs, rows: Doubles, verbose: bool) -> None:
@@ -51,9 +51,9 @@ def reassign(centers: Doubles, weights: Doubles, starved: Longs, rows: Doubles, 
 def descend(
     data: LocalData, centers: Doubles, schedule: Schedule, random: np.random.Generator, n_jobs: int | None
 ) -> tuple[Doubles, int, float]:
-    """Move the centres, in place, until the smoothed error stops falling.
+    """Move the centres, in place, until the smoothed inertia stops falling.
 
-    Returns the weight that each centre has absorbed, in average rows, the number of steps and that error.
+    Returns the weight that each centre has absorbed, in average rows, the number of steps and that inertia.
     """
     size, k = schedule.batch_size, len(centers)
     absorb, smoothing, weights = data.stepper(size), min(2 * size / (data.shape[0] + 1), 1), np.zeros(k)
@@ -61,22 +61,22 @@ def descend(
     batches, counts = draw_batches(data.shape[0], data.weights, size, random), np.zeros(k)
     for step, batch in zip(range(1, schedule.n_steps + 1), batches, strict=False):
         (labels, totals), since_reassigning = absorb(batch, centers, weights), since_reassigning + size
-        weights, error = weights + totals.weights, totals.inertia / size
+        weights, inertia = weights + totals.weights, totals.inertia / size
         counts += totals.weights if batch.weights is None else np.bincount(labels, minlength=k)
         shift = np.add.reduce((totals.weights / np.where(weights > 0, weights, 1)) ** 2 * totals.shifts)
         if since_reassigning >= REASSIGN_EVERY * k or not weights.all():
-            starved, since_reassigning = find_starved(weights, schedule.reassignment_ratio, size // 2), 0
-            if len(starved) and batch.weights is not None:  # beside a few very heavy rows, every other cluster is light
-                starved = np.intersect1d(starved, find_starved(counts, schedule.reassignment_ratio, k))
-            if len(starved := without_useful(starved, counts[starved] >= PROVEN_ROWS, centers, weights, error, n_jobs)):
+            light, since_reassigning = find_light(weights, schedule.reassignment_ratio, size // 2), 0
+            if len(light) and batch.weights is not None:  # beside a few very heavy rows, every other cluster is light
+                light = np.intersect1d(light, find_light(counts, schedule.reassignment_ratio, k))
+            if len(starved := find_starved(light, counts >= PROVEN_ROWS, centers, weights, inertia, n_jobs)):
                 rows, shift = data.take(random.choice(batch.indices, len(starved), replace=False)), np.inf
                 reassign(centers, weights, starved, rows, schedule.verbose)
                 counts[starved] = np.delete(counts, starved).min()
         # The first batch measures the seeds rather than the descent, so the average starts with the second.
-        smoothed = error if step <= 2 else smoothed + smoothing * (error - smoothed)
+        smoothed = inertia if step <= 2 else smoothed + smoothing * (inertia - smoothed)
         progress = f"step {step}/{schedule.n_steps}"
         if schedule.verbose:
-            print(f"Minibatch {progress}: mean batch inertia: {error}" + f", ewa inertia: {smoothed}" * (step > 1))
+            print(f"Minibatch {progress}: mean batch inertia: {inertia}" + f", ewa inertia: {smoothed}" * (step > 1))
         if step == 1:
             continue
         lowest, stale = (smoothed, 0) if smoothed < lowest else (lowest, stale + 1)
@@ -94,6 +94,6 @@ def finish(data: Data, centers: Doubles, dtype: np.dtype[Any]) -> Solution:
     solution = lloyd(data, Seeds(centers), Settings(1, 0.0, dtype))
     while not solution.totals.weights.all():
         previous, solution = solution, lloyd(data, Seeds(solution.centers), Settings(1, 0.0, dtype))
-        if solution.totals.inertia >= previous.totals.inertia:
+        if solution.inertia >= previous.inertia:
             break
     return solution

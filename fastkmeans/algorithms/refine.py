@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
-from fastkmeans.algorithms.reshape import merge_cheapest, split_worst
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.data.base import Data
-from fastkmeans.engine.swaps import trial_cost
+from fastkmeans.algorithms.split_merge import merge_cheapest, split_worst
+from fastkmeans.data.protocol import Data
+from fastkmeans.dense.swaps import trial_cost
 
 
 class Depth(NamedTuple):
@@ -26,33 +26,33 @@ WORTHWHILE = 1e-4  # of the inertia: a cycle that gains less counts as failed
 def refine(data: Data, solution: Solution, settings: Settings, random: np.random.Generator, depth: Depth) -> Solution:
     """A solution that is at least as good, with `history` continued by each improvement."""
     k, settings = len(solution.centers), settings._replace(verbose=False)
-    if k == 1 or solution.totals.inertia == 0:
+    if k == 1 or solution.inertia == 0:
         return solution
     wanted = depth.swaps_per_center * (k - 1) + min(depth.more_swaps, 4 * k)
     affordable = min(wanted, int(depth.swap_cost / trial_cost(*data.shape, k)))
     search = data.swap_search(solution.labels, solution.totals) if affordable >= wanted / 3 else None
-    if search is None:  # too dear for enough swaps, or not possible on these rows
+    if search is None:  # too costly for enough swaps, or not possible on these rows
         solution = _breathe(data, solution, settings, random, min(depth.breath, k, data.shape[0] - k))
         search = data.swap_search(solution.labels, solution.totals)
     if search is None:
         return solution
     if affordable:
         search.search(affordable, random)
-    return _better(solution, lloyd(data, Seeds(search.centers), settings))
+    return _improved(solution, lloyd(data, Seeds(search.centers), settings))
 
 
 def _breathe(data: Data, best: Solution, settings: Settings, random: np.random.Generator, breath: int) -> Solution:
-    """Breathing k-means (Fritzke, 2020): add centres where the error is largest, then drop those that help least."""
+    """Breathing k-means (Fritzke, 2020): add centres where the inertia is largest, then drop those that help least."""
     k, current = len(best.centers), best
     while breath > 0:
         wider = lloyd(data, Seeds(split_worst(current.centers, current.totals, breath, random)), settings)
         current = lloyd(data, Seeds(merge_cheapest(wider.centers, wider.totals.weights, k)), settings)
-        breath -= current.totals.inertia >= best.totals.inertia * (1 - WORTHWHILE)
-        best = _better(best, current)
+        breath -= current.inertia >= best.inertia * (1 - WORTHWHILE)
+        best = _improved(best, current)
     return best
 
 
-def _better(old: Solution, new: Solution) -> Solution:
-    if new.totals.inertia >= old.totals.inertia:
+def _improved(old: Solution, new: Solution) -> Solution:
+    if new.inertia >= old.inertia:
         return old
-    return new._replace(n_iter=old.n_iter, history=[*old.history, new.totals.inertia])
+    return new._replace(n_iter=old.n_iter, history=[*old.history, new.inertia])

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastkmeans.data.base import Data
+from fastkmeans._typing import Doubles, Longs, Random
+from fastkmeans.data.protocol import Data
 from fastkmeans.data.sampling import Guide, draw_seed
-from fastkmeans.kernels.rows import Doubles, Longs
-from fastkmeans.totals import Totals
+from fastkmeans.data.totals import Totals
 
-Random = np.random.RandomState | np.random.Generator
 ROWS_PER_SEED, MIN_SAMPLE, MAX_SAMPLE_VALUES = 64, 2**16, 2**24  # for seeding streamed data
-MISSED = 1.5  # times a sample's mean error; centres fitted to 16 rows each do about 1.2 times worse on other rows
+MISSED = 1.5  # times a sample's mean inertia; centres fitted to 16 rows each do about 1.2 times worse on other rows
 
 
 class Seeds(NamedTuple):
@@ -53,8 +52,8 @@ def spawn(random: Random) -> np.random.Generator:
 
 def guide_if_missed(centers: Doubles, on_sample: Totals, on_all: Totals) -> Guide | None:
     """A guide to a better sample, if the centres serve all rows so much worse that this one must have missed some."""
-    missed = on_all.mean_error > MISSED * on_sample.mean_error
-    return Guide(np.array(centers), on_all.weights, on_all.mean_error) if missed else None
+    missed = on_all.mean_inertia > MISSED * on_sample.mean_inertia
+    return Guide(np.array(centers), on_all.weights, on_all.mean_inertia) if missed else None
 
 
 def choose_seeds(

@@ -8,14 +8,13 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
-from fastkmeans.algorithms.seeding import Random
-from fastkmeans.engine.source import Source
-from fastkmeans.kernels import exact
-from fastkmeans.kernels.background import in_background
-from fastkmeans.kernels.rows import Doubles, Ints, Longs
+from fastkmeans._typing import Doubles, Ints, Longs, Random
+from fastkmeans.compiler.background import in_background
+from fastkmeans.dense.exact import own_distances
+from fastkmeans.dense.source import Source
 
-# A landmark's scale is its mean distance to this share of its neighbours: at 0.7 the arms of a sparse spiral merged.
-SCALE_SHARE = 0.4
+# A landmark's scale is its mean distance to this fraction of its neighbours: at 0.7 the arms of a sparse spiral merged.
+SCALE_FRACTION = 0.4
 # Links weaken as this power of the scale, so that cuts follow valleys of density. On 30,000 rows of touching moons
 # the ARI was 0.46 at 0, 0.71 at 2, 0.96 at 4 and 0.98 at 6.
 DENSITY_POWER = 6
@@ -44,7 +43,7 @@ class Tree(NamedTuple):
 
 def local_scales(distances: Doubles) -> Doubles:
     """Each landmark's scale, from its ascending distances to its neighbours, of which the first is itself."""
-    count = max(1, round(SCALE_SHARE * distances.shape[1]))
+    count = max(1, round(SCALE_FRACTION * distances.shape[1]))
     return np.maximum(distances[:, 1 : 1 + count].mean(axis=1), np.finfo(np.float64).tiny)
 
 
@@ -56,9 +55,9 @@ def shared_rows(distances: Doubles, indices: Longs, weights: Doubles, scales: Do
     """
     (n, count), nearest = distances.shape, distances[:, :1]
     with np.errstate(over="ignore"):
-        shares = np.exp((nearest - distances) / scales[indices] * ((nearest + distances) / scales[indices[:, :1]]))
-    shares *= np.sqrt(weights / shares.sum(axis=1))[:, None]
-    walk = sparse.csr_array((shares.ravel(), indices.ravel(), np.arange(n + 1) * count), shape=(n, len(scales)))
+        affinities = np.exp((nearest - distances) / scales[indices] * ((nearest + distances) / scales[indices[:, :1]]))
+    affinities *= np.sqrt(weights / affinities.sum(axis=1))[:, None]
+    walk = sparse.csr_array((affinities.ravel(), indices.ravel(), np.arange(n + 1) * count), shape=(n, len(scales)))
     return walk.T @ walk
 
 
@@ -67,15 +66,15 @@ def spanning_tree(landmarks: Doubles, scales: Doubles, n_jobs: int | None) -> Tr
     m = len(landmarks)
     parents, squares, outside = np.zeros(m, np.int64), np.full(m, np.inf), np.ones(m, np.bool_)
     newest, source, offered = 0, Source(landmarks, n_jobs, reused=True), np.empty(m)
-    measure, to_first = source.task(exact.own_distances), np.zeros(m, np.int32)
+    measure, to_first = source.task(own_distances), np.zeros(m, np.int32)
     for _ in range(m - 1):
         outside[newest] = False
         source.run(measure, (landmarks[[newest]], to_first, offered), 64, source.exact_cost + source.read_cost)
         closer = np.flatnonzero(outside & (offered < squares))
         parents[closer], squares[closer] = newest, offered[closer]
         newest = int(np.where(outside, squares, np.inf).argmin())
-    lengths, reach = np.sqrt(squares[1:]), np.maximum(scales[1:], scales[parents[1:]])
-    return Tree(parents[1:], lengths, reach / np.maximum(lengths, reach))
+    lengths, larger = np.sqrt(squares[1:]), np.maximum(scales[1:], scales[parents[1:]])
+    return Tree(parents[1:], lengths, larger / np.maximum(lengths, larger))
 
 
 def split_at_gaps(tree: Tree, k: int) -> Ints | None:
@@ -92,7 +91,7 @@ def split_at_gaps(tree: Tree, k: int) -> Ints | None:
 
 
 def bridges(tree: Tree) -> Any:
-    """Weak links that keep a stray landmark from becoming a cluster, as shares of a typical landmark's weight.
+    """Weak links that keep a stray landmark from becoming a cluster, as fractions of a typical landmark's weight.
 
     A stray's scale is about the length of its edge. Between real groups the scales are far smaller, and the link fades.
     """

@@ -13,31 +13,34 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, find_starved, reassign, without_useful
-from fastkmeans.algorithms.reshape import open_clusters, reduce_to_k
-from fastkmeans.data.base import LocalData, weighted_sum
+from fastkmeans._typing import Doubles, Ints
+from fastkmeans.algorithms.minibatch import REASSIGN_EVERY, find_light, find_starved, reassign
+from fastkmeans.algorithms.split_merge import open_clusters, reduce_to_k
+from fastkmeans.capacity import require_tables
+from fastkmeans.data.protocol import LocalData
 from fastkmeans.data.sampling import draw_sample
-from fastkmeans.engine.capacity import require_tables
-from fastkmeans.kernels import ward
-from fastkmeans.kernels.rows import Doubles, Ints
+from fastkmeans.data.weights import weighted_sum
+from fastkmeans.dense import ward
 
-SURPRISE = 2.0  # times the usual error: a batch with more holds rows of a new kind
-CHANCE = 16  # usual errors by which a batch may exceed that; one row of normal noise does so once in 50,000 at most
+SURPRISE = 2.0  # times the usual inertia: a batch with more holds rows of a new kind
+CHANCE = 16  # usual rows by which a batch may exceed that; one row of normal noise does so once in 50,000 at most
 EARNING_ROWS = 16  # typical rows that a cluster must weigh to compete for a centre
-EARNING_SHARE = 0.05  # of the average cluster, if that is less; at 0.25, a photo in batches of 16 ended twice as badly
-LONE_ROWS, LONE_SHARE = 2.5, 0.25  # but always more than two rows, once those are this little of the average cluster
+EARNING_FRACTION = (
+    0.05  # of the average cluster, if that is less; at 0.25, a photo in batches of 16 ended twice as badly
+)
+LONE_ROWS, LONE_FRACTION = 2.5, 0.25  # but always more than two rows, once those are this little of the average cluster
 MIN_ROOM, MAX_ROOM = 8, 32  # for strays; between these, one for every four centres
-# The batches, and at least the rows, over which the usual error is averaged. With a short memory, slow drift goes
+# The batches, and at least the rows, over which the usual inertia is averaged. With a short memory, slow drift goes
 # unnoticed: on the rows of two photos in order, 2 batches ended at 1.4 to 2.2 times the inertia of 32.
 MEMORY, MEMORY_ROWS = 32, 100
 SEEDING_ROUNDS = (2, 8, 32)  # the fewest seeds of each; every wild row needs its own
-HARMLESS = 0.01  # usual errors: the squared distance by which a stray that is given up may move a centre
+HARMLESS = 0.01  # of a usual row's inertia: the squared distance by which a stray that is given up may move a centre
 
 Measure = Callable[[Doubles], tuple[Ints, Doubles]]
 MakeRandom = Callable[[], np.random.Generator]  # most steps draw nothing, and a generator takes long to make
 
 
-def trimmed_error(squares: Doubles, weights: Doubles | None) -> float:
+def trimmed_mean(squares: Doubles, weights: Doubles | None) -> float:
     """The mean squared distance of all rows but the few farthest."""
     if weights is not None:
         squares, weights = squares[weights > 0], weights[weights > 0]
@@ -56,7 +59,7 @@ def measure_weights(batch: LocalData) -> tuple[float, int, float]:
 
 def _lone_rows(average: float) -> float:
     """Fewer rows than this are an outlier beside clusters of this average size."""
-    return min(LONE_ROWS, LONE_SHARE * average)
+    return min(LONE_ROWS, LONE_FRACTION * average)
 
 
 def find_lone_rows(batch: LocalData, seeds: Doubles) -> NDArray[np.bool_]:
@@ -74,7 +77,7 @@ class Stream:
     weights: Doubles  # (k,)
     strays: Doubles  # (at most MAX_ROOM, d), oldest first
     stray_weights: Doubles
-    mean_error: float  # the usual squared distance of a row; infinite before the first batch
+    mean_inertia: float  # the usual squared distance of a row; infinite before the first batch
     n_rows: int  # of positive weight
     typical_weight: float  # their geometric mean
     n_steps: int
@@ -85,32 +88,34 @@ class Stream:
         (weight, count, typical), (labels, squares), k = measure_weights(batch), measure(self.means), len(self.means)
         self.n_rows, self.n_steps = self.n_rows + count, self.n_steps + 1
         unit = self.typical_weight = self.typical_weight * (typical / self.typical_weight) ** (count / self.n_rows)
-        least = unit * min(EARNING_ROWS, max(EARNING_SHARE * self.n_rows / k, _lone_rows(self.n_rows / k)))
+        least = unit * min(EARNING_ROWS, max(EARNING_FRACTION * self.n_rows / k, _lone_rows(self.n_rows / k)))
         inertia = weighted_sum(squares, batch.weights)
-        if self.mean_error == np.inf:
-            self.mean_error = trimmed_error(squares, batch.weights)
-        limit, error = self.mean_error * (SURPRISE * weight + CHANCE * unit), inertia / weight
+        if self.mean_inertia == np.inf:
+            self.mean_inertia = trimmed_mean(squares, batch.weights)
+        limit, observed = self.mean_inertia * (SURPRISE * weight + CHANCE * unit), inertia / weight
         if inertia <= limit or k == 1:
             self.weights = self.weights + batch.absorb(labels, self.means, self.weights).weights
             if self.n_steps % -(-REASSIGN_EVERY * k // count) == 0 or not self.weights.all():
                 self._move_starved(batch, ratio, least, random, n_jobs, verbose)
         else:
             seeds = self._add_seeds(batch, labels, squares, limit, least, random())
-            merged, error = self._make_room(batch, labels, seeds, least, n_jobs), SURPRISE * self.mean_error
-            if merged:  # the clusters have changed, and so has the usual error
+            merged, observed = self._make_room(batch, labels, seeds, least, n_jobs), SURPRISE * self.mean_inertia
+            if merged:  # the clusters have changed, and so has the usual inertia
                 squares = measure(self.means)[1]
-                error = min(error, weighted_sum(squares, batch.weights) / weight)
-                error = max(error, trimmed_error(squares, batch.weights))
-        self.mean_error += (error - self.mean_error) * max(count / self.n_rows, min(count / MEMORY_ROWS, 1 / MEMORY))
+                observed = min(observed, weighted_sum(squares, batch.weights) / weight)
+                observed = max(observed, trimmed_mean(squares, batch.weights))
+        self.mean_inertia += (observed - self.mean_inertia) * max(
+            count / self.n_rows, min(count / MEMORY_ROWS, 1 / MEMORY)
+        )
 
     def _add_seeds(
         self, batch: LocalData, labels: Ints, squares: Doubles, limit: float, least: float, random: np.random.Generator
     ) -> list[Doubles]:
-        """Draw far rows by their errors until the batch is served well. `labels` and `squares` follow."""
+        """Draw far rows by their squared distances until the batch is served well. `labels` and `squares` follow."""
         (k, d), weights = self.means.shape, 1.0 if batch.weights is None else batch.weights
         seeds: list[Doubles] = []
         for fewest in SEEDING_ROUNDS:
-            far = (squares > SURPRISE * self.mean_error) * weights
+            far = (squares > SURPRISE * self.mean_inertia) * weights
             count, first = max(fewest, min(2 + int(far.sum() / (2 * least)), k + MIN_ROOM)), k + sum(map(len, seeds))
             require_tables(6, first + count, d)
             seeds.append(batch.take(draw_sample(len(far), far * squares, count, random).indices))
@@ -129,8 +134,8 @@ class Stream:
         labels[labels >= k] += len(self.strays)
         weights += batch.absorb(labels, centers, weights).weights
         clusters = open_clusters(centers, weights, k, least)
-        room, cheap = min(max(k // 4, MIN_ROOM), MAX_ROOM), CHANCE * self.typical_weight * self.mean_error
-        ward.settle_strays(clusters, room, cheap, HARMLESS * self.mean_error)
+        room, cheap = min(max(k // 4, MIN_ROOM), MAX_ROOM), CHANCE * self.typical_weight * self.mean_inertia
+        ward.merge_strays(clusters, room, cheap, HARMLESS * self.mean_inertia)
         earned = bool(weights[k:].max() >= least)
         kept = reduce_to_k(clusters, n_jobs) if earned else slice(k)
         waiting = k + np.flatnonzero((weights[k:] > 0) & (weights[k:] < least))
@@ -141,10 +146,8 @@ class Stream:
     def _move_starved(
         self, batch: LocalData, ratio: float, least: float, random: MakeRandom, n_jobs: int | None, verbose: bool
     ) -> None:
-        starved = find_starved(self.weights, ratio, batch.shape[0] // 2)
-        starved = without_useful(
-            starved, self.weights[starved] >= least, self.means, self.weights, self.mean_error, n_jobs
-        )
+        light = find_light(self.weights, ratio, batch.shape[0] // 2)
+        starved = find_starved(light, self.weights >= least, self.means, self.weights, self.mean_inertia, n_jobs)
         if len(starved):
             rows = batch.take(batch.sample(len(starved), random()).indices)
             reassign(self.means, self.weights, starved[: len(rows)], rows, verbose)

@@ -1,1 +1,1 @@
-"""Where rows live. Each kind of data offers the interface of `base`."""
+"""What all kinds of rows have in common: the interface that algorithms use, weights, samples and cosine."""

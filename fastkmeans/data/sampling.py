@@ -4,8 +4,8 @@ This is priority sampling (Duffield, Lund and Thorup, 2007). Each row's priority
 the highest priorities are taken. The next one is the threshold: heavier rows keep their weight, and lighter ones are
 raised to it. Any weighted sum over the sample is then unbiased, and parts of the data can be drawn from apart.
 
-A sample by weight alone can miss a small, far cluster. A `Guide` adds each row's error and the rarity of its cluster
-to its importance, as in the sensitivity sampling of Bachem, Lucic and Krause (2017).
+A sample by weight alone can miss a small, far cluster. A `Guide` adds each row's squared distance and the rarity of
+its cluster to its importance, as in the sensitivity sampling of Bachem, Lucic and Krause (2017).
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans.kernels.rows import Doubles, Longs
+from fastkmeans._typing import Doubles, Longs
 
-BLOCK = 2**18  # rows whose priorities are held at a time
+PRIORITY_BLOCK = 2**18  # rows whose priorities are held at a time
 MOST_DRAWS = 4  # of one row in a batch, roughly
 
 
@@ -31,12 +31,12 @@ class Guide(NamedTuple):
 
     centers: Doubles
     weights: Doubles  # of their clusters
-    mean_error: float
+    mean_inertia: float
 
     def boosts(self, distances: Doubles, indices: Longs) -> Doubles:
         """What each row's weight is multiplied by, given its nearest centre. Each of the terms averages about 1."""
         rarities = self.weights.mean() / np.where(self.weights > 0, self.weights, np.inf)
-        return 1 + distances[:, 0] ** 2 / self.mean_error + rarities[indices[:, 0]]
+        return 1 + distances[:, 0] ** 2 / self.mean_inertia + rarities[indices[:, 0]]
 
 
 class Offer(NamedTuple):
@@ -62,7 +62,7 @@ def make_offer(weights: Doubles, boosts: Doubles | None, first_row: int, size: i
     Its draw depends on the seed and its number alone, so the sample does not depend on the parts.
     """
     random, offers = np.random.Generator(np.random.PCG64(seed).advance(first_row)), list[Offer]()
-    for start in range(0, len(weights), step := max(BLOCK, 4 * size)):
+    for start in range(0, len(weights), step := max(PRIORITY_BLOCK, 4 * size)):
         block = weights[start : start + step]
         importances = block if boosts is None else block * boosts[start : start + step]
         priorities = importances / (1 - random.random(len(block)))

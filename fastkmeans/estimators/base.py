@@ -15,12 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from fastkmeans._typing import Array, Doubles, Random
 from fastkmeans.algorithms.lloyd import Solution
-from fastkmeans.algorithms.seeding import Random, Seeds, choose_seeds
-from fastkmeans.data.base import Access, Data
+from fastkmeans.algorithms.seeding import Seeds, choose_seeds
 from fastkmeans.data.numeric import column_names
-from fastkmeans.data.sparse import Columns, drop_empty_columns
-from fastkmeans.engine.assigner import label_few
+from fastkmeans.data.protocol import Access, Data
+from fastkmeans.dense.direct import label_few
 from fastkmeans.estimators.inputs import (
     check_centers,
     check_enough_rows,
@@ -35,8 +35,8 @@ from fastkmeans.estimators.inputs import (
 )
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, is_array_like
-from fastkmeans.kernels.rows import Array, Doubles
 from fastkmeans.pickling import Versioned
+from fastkmeans.sparse.matrix import Columns, drop_empty_columns
 
 
 @functools.lru_cache(typed=True)
@@ -187,7 +187,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _restore(self, state: dict[str, Any], version: int) -> None:
         if (chunks := state.pop("_label_chunks", None)) and importlib.util.find_spec("dask"):
-            from fastkmeans.data.chunks import hold_labels
+            from fastkmeans.dask.chunks import hold_labels
 
             state["labels_"] = hold_labels(state["labels_"], chunks)
         super()._restore(state, version)
@@ -246,7 +246,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         centers = self.init if is_array_like(self.init) else self.init(rows, k, random_state=random)
         return Seeds(check_centers(centers, k, data.shape[1], names=vars(self).get("feature_names_in_")))
 
-    def _narrow(self, rows: Any, k: int, access: Access, tables: int = 0) -> tuple[Any, Columns]:
+    def _columns_to_fit(self, rows: Any, k: int, access: Access, tables: int = 0) -> tuple[Any, Columns]:
         """The columns to fit on, if there are enough rows and memory. A given start may have values in any column."""
         check_enough_rows(rows.shape[0], k)
         rows, columns = drop_empty_columns(rows) if isinstance(self.init, str) else (rows, Columns(None, rows.shape[1]))
@@ -257,8 +257,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         warn_if_too_few(int(np.count_nonzero(solution.totals.weights)), len(solution.centers))
         centers, labels = like_rows(solution.centers, rows), solution.labels
         if is_lazy(labels):
-            from fastkmeans.data.chunks import fetch_labels
+            from fastkmeans.dask.chunks import fetch_labels
 
             labels = fetch_labels(labels, len(centers))
         self.cluster_centers_ = centers if columns is None else columns.widen(centers)
-        self.labels_, self.inertia_ = labels, solution.totals.inertia
+        self.labels_, self.inertia_ = labels, solution.inertia

@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastkmeans._typing import Longs, Random
 from fastkmeans.algorithms.bisecting import bisect
-from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
-from fastkmeans.algorithms.seeding import Random, Seeds
-from fastkmeans.data.base import Data
+from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
+from fastkmeans.algorithms.seeding import Seeds
+from fastkmeans.data.protocol import Data
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import open_data, require_in_memory, result_dtype
 from fastkmeans.estimators.parameters import CALLABLE, COUNT, RULES, make_random, one_of
-from fastkmeans.kernels.rows import Longs
 
 
 class BisectingKMeans(CenterModel):
@@ -77,17 +77,13 @@ class BisectingKMeans(CenterModel):
         """Find the centres. The parameters are those of `KMeans.fit`, with X in memory."""
         with self._fitting(X) as rows:
             access, random = self._access(reused=True), make_random(self.random_state)
-            rows, columns = self._narrow(require_in_memory(rows, "BisectingKMeans"), self.n_clusters, access)
+            rows, columns = self._columns_to_fit(require_in_memory(rows, "BisectingKMeans"), self.n_clusters, access)
             data = open_data(rows, sample_weight, access)
             settings = Settings(self.max_iter, self.tol * rows.shape[1], np.dtype(np.float64), bool(self.verbose))
 
             def split(part: Data, indices: Longs) -> Solution:
-                best = None
-                for _ in range(self.n_init):
-                    halves = lloyd(part, self._two_seeds(rows, indices, part, random), settings)
-                    if best is None or halves.totals.inertia < best.totals.inertia * (1 - 1e-6):
-                        best = halves
-                assert best is not None
+                starts = (self._two_seeds(rows, indices, part, random) for _ in range(self.n_init))
+                best = best_of(lloyd(part, seeds, settings) for seeds in starts)
                 if self.verbose:
                     print(f"New centroids from bisection: {best.centers}")
                 return best

@@ -12,20 +12,23 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from fastkmeans.data.base import Access, Data
-from fastkmeans.data.local import check_weights, open_local
+from fastkmeans._typing import Array, Doubles
+from fastkmeans.capacity import require_tables
+from fastkmeans.data.cosine import open_rows
 from fastkmeans.data.numeric import check_finite, check_numbers, column_names, dates_error
-from fastkmeans.data.sparse import canonical
-from fastkmeans.engine.capacity import require_tables
+from fastkmeans.data.protocol import Access, Data
+from fastkmeans.data.weights import check_weights
+from fastkmeans.dense.data import DenseData
 from fastkmeans.errors import NotNumericError, first_bad_value
-from fastkmeans.kernels.rows import Array, Doubles
-from fastkmeans.parallel import count_threads
+from fastkmeans.sparse.data import SparseData
+from fastkmeans.sparse.matrix import canonical
+from fastkmeans.threads.task import count_threads
 
 # Arrays of these dtypes pass as they are; any other becomes the first.
 KEPT_DTYPES = [np.dtype(code) for code in "dfe?bBhHiIqQ"]
 ELSEWHERE = ("dask", "h5py", "zarr")
 # What a fit holds at its peak, beyond X and the caches: float64 tables of the centres' size, and bytes for each row.
-TABLES = 9
+FIT_TABLES = 9
 DENSE_ROW_BYTES, SPARSE_ROW_BYTES = 12, 48
 SPARSE_COLUMN_BYTES = 48  # for each thread
 
@@ -55,7 +58,7 @@ def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any
     """Check what can be known of rows that must stay where they are: on a disk, a cluster or a GPU."""
     rows = X
     if is_lazy(X):
-        from fastkmeans.data.chunks import as_row_chunks, with_sizes
+        from fastkmeans.dask.chunks import as_row_chunks, with_sizes
 
         rows = as_row_chunks(X)
         rows = with_sizes(rows) if reset and hasattr(rows, "chunks") else rows  # only a fit has to count the rows
@@ -184,22 +187,24 @@ def check_room(rows: Any, k: int, access: Access, tables: int = 0, width: int = 
     else:
         more = DENSE_ROW_BYTES * n if not is_lazy(rows) and access.device == "cpu" else 0
     widened = k * width * result_dtype(rows).itemsize if width > d else 0
-    require_tables(TABLES + tables + 2 * access.cosine, k, d, more + widened)
+    require_tables(FIT_TABLES + tables + 2 * access.cosine, k, d, more + widened)
 
 
 def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
-    """The home for checked rows."""
+    """Open checked rows with the back end that suits them."""
     sample_weight = unwrap(sample_weight)
     if access.device != "cpu":
         if not isinstance(X, np.ndarray) and _library(X) != "torch":
             raise TypeError(f"device={access.device!r} takes dense arrays and tensors, not {type(X).__name__}.")
-        from fastkmeans.data.cuda import open_cuda
+        from fastkmeans.cuda import CudaData
 
-        return open_cuda(X, check_weights(to_host(sample_weight), X.shape[0]), access)
+        return open_rows(CudaData, X, check_weights(to_host(sample_weight), X.shape[0]), access)
     if _library(X) == "torch":
         raise ValueError("X is on a GPU but device='cpu': pass device='cuda', or move X with X.cpu().")
     if is_lazy(X):
-        from fastkmeans.data.cluster import Cluster
+        from fastkmeans.dask.data import DaskData
 
-        return Cluster(X, sample_weight, access)
-    return open_local(X, check_weights(to_host(sample_weight), X.shape[0]), access)
+        return DaskData(X, sample_weight, access)
+    return open_rows(
+        SparseData if sparse.issparse(X) else DenseData, X, check_weights(to_host(sample_weight), X.shape[0]), access
+    )

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
-from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
+from fastkmeans._typing import Array, Longs, Random
+from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
-from fastkmeans.algorithms.seeding import Random, choose_seeds, spawn
-from fastkmeans.algorithms.sketch import sketch, training_rows
-from fastkmeans.data.base import Access, Data
+from fastkmeans.algorithms.seeding import choose_seeds, spawn
+from fastkmeans.algorithms.subsample import fit_on_subsample, training_rows
+from fastkmeans.capacity import require_tables
 from fastkmeans.data.numeric import column_names
-from fastkmeans.engine.capacity import require_tables
+from fastkmeans.data.protocol import Access, Data
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import (
     check_centers,
@@ -26,7 +27,6 @@ from fastkmeans.estimators.inputs import (
 )
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import borrow_random, check_parameters, make_random
-from fastkmeans.kernels.rows import Array, Longs
 from fastkmeans.progress import progress_bar
 
 KEPT_TABLES = 2  # a solution's centres and means, which stay while another is sought
@@ -145,7 +145,8 @@ class KMeans(CenterModel):
             It has `cluster_centers_` and `n_features_in_`, but no attribute that describes training rows.
         """
         exact = check_centers(centers, None, None, "centers")
-        published = like_rows(exact, centers if hasattr(type(centers), "dtype") or issparse(centers) else exact)
+        typed = np.asarray(centers) if column_names(centers) else centers
+        published = like_rows(exact, typed if hasattr(type(typed), "dtype") or issparse(typed) else exact)
         model = cls(len(exact), init=published, **parameters)  # one array for both, so that a pickle holds it once
         check_parameters(cls.__name__, vars(model))
         model.cluster_centers_, model.n_features_in_ = published, exact.shape[1]
@@ -175,7 +176,7 @@ class KMeans(CenterModel):
                 KEPT_TABLES * (n_starts > 1)
                 + {"standard": 0, "fast": KEPT_TABLES, "best": 4 * KEPT_TABLES}[self.effort]
             )
-            rows, columns = self._narrow(rows, k, access, tables)
+            rows, columns = self._columns_to_fit(rows, k, access, tables)
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -187,7 +188,7 @@ class KMeans(CenterModel):
                 full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
                 settings = Settings(
                     self.max_iter,
-                    self.tol * columns.share,
+                    self.tol * columns.fraction,
                     result_dtype(rows),
                     bool(self.verbose),
                     full_stop,
@@ -199,20 +200,18 @@ class KMeans(CenterModel):
 
     def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:
         random = (make_random if callable(self.init) else borrow_random)(self.random_state)
-        best = self._descend(rows, data, settings, random)
-        for _ in range(n_starts - 1):
-            best = _better(best, self._descend(rows, data, settings, random))
+        best = best_of(self._descend(rows, data, settings, random) for _ in range(n_starts))
         return refine(data, best, settings, spawn(random), THOROUGH) if self.effort == "best" else best
 
     def _descend(self, rows: Any, data: Data, settings: Settings, random: Random) -> Solution:
         k = int(self.n_clusters)
         if self.effort == "fast" and isinstance(self.init, str) and self.init == "k-means++":
-            return sketch(data, k, None, settings, spawn(random))
+            return fit_on_subsample(data, k, None, settings, spawn(random))
         seeds = self._seed(rows, data, k, random, tick=settings.tick)
         if self.verbose:
             print("Initialization complete")
         return (
-            sketch(data, k, seeds.centers, settings, spawn(random))
+            fit_on_subsample(data, k, seeds.centers, settings, spawn(random))
             if self.effort == "fast"
             else lloyd(data, seeds, settings)
         )
@@ -222,13 +221,6 @@ class KMeans(CenterModel):
 
     def _access(self, *, reused: bool) -> Access:
         return Access(self.n_jobs, reused, self.metric == "cosine", str(self.device), self.memory_limit)
-
-
-def _better(best: Solution, solution: Solution) -> Solution:
-    """A start that finds the same clusters under other numbers is no better, whatever its rounding."""
-    new, old = solution.totals, best.totals
-    same = np.allclose(np.sort(new.scatters), np.sort(old.scatters), rtol=1e-10, atol=0)
-    return solution if new.inertia < old.inertia and not same else best
 
 
 def k_means(
@@ -255,19 +247,11 @@ def k_means(
     n_iter : int
         Only with `return_n_iter`.
     """
-    check_parameters("k_means", {"return_n_iter": return_n_iter})
-    model = KMeans(
-        n_clusters,
-        init=init,
-        n_init=n_init,
-        max_iter=max_iter,
-        tol=tol,
-        verbose=verbose,
-        random_state=random_state,
-        copy_x=copy_x,
-        algorithm=algorithm,
-        n_jobs=n_jobs,
-    ).fit(X, sample_weight=sample_weight)
+    check_parameters("k_means", arguments := dict(locals()))
+    parameters = {
+        name: value for name, value in arguments.items() if name not in ("X", "sample_weight", "return_n_iter")
+    }
+    model = KMeans(**parameters).fit(X, sample_weight=sample_weight)
     return (model.cluster_centers_, model.labels_, model.inertia_, model.n_iter_)[: 4 if return_n_iter else 3]
 
 

@@ -7,18 +7,18 @@ from fastkmeans.data.numeric import column_names
 from fastkmeans.errors import TOO_LARGE, BadValue, NotFiniteError, first_bad_value
 from fastkmeans.estimators.inputs import is_lazy, to_host
 
-BLOCK_VALUES = 2**20
+SEARCHED_VALUES = 2**20
 
 
 def _bad_values(rows: Any) -> Iterator[BadValue | None]:
     if is_lazy(rows):
-        from fastkmeans.data.chunks import first_bad_values
+        from fastkmeans.dask.chunks import first_bad_values
 
         yield from first_bad_values(rows)
     elif hasattr(rows, "indptr"):
         yield first_bad_value(rows)
     else:
-        step = max(1, BLOCK_VALUES // rows.shape[1])
+        step = max(1, SEARCHED_VALUES // rows.shape[1])
         for start in range(0, rows.shape[0], step):
             yield first_bad_value(to_host(rows[start : start + step]), start)
 

@@ -7,10 +7,13 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastkmeans._typing import Doubles, Random
+from fastkmeans.algorithms.lloyd import best_of, conclude
 from fastkmeans.algorithms.minibatch import Schedule, descend, finish
-from fastkmeans.algorithms.seeding import Random, spawn
+from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.stream import Stream, find_lone_rows, measure_weights
-from fastkmeans.data.base import Data, LocalData, weighted_sum
+from fastkmeans.data.protocol import Data, LocalData
+from fastkmeans.data.weights import weighted_sum
 from fastkmeans.estimators.base import CenterModel, check_width
 from fastkmeans.estimators.inputs import (
     check_enough_rows,
@@ -21,7 +24,6 @@ from fastkmeans.estimators.inputs import (
     result_dtype,
 )
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, NON_NEGATIVE, NONE, RULES, integer, make_random
-from fastkmeans.kernels.rows import Doubles
 
 SEED_TRIALS = 16  # for each seed; on a small sample they cost little more than 2 + log(k), and give better seeds
 MAX_RESEEDINGS = 2  # of a first batch with outliers; heavy tails would offer new ones for ever
@@ -117,13 +119,13 @@ class MiniBatchKMeans(CenterModel):
         """Find the centres. The parameters are those of `KMeans.fit`, with X in memory or memory-mapped."""
         with self._fitting(X) as rows:
             access, random = self._access(reused=False), spawn(make_random(self.random_state))
-            rows, columns = self._narrow(require_in_memory(rows, "MiniBatchKMeans"), self.n_clusters, access, 1)
+            rows, columns = self._columns_to_fit(require_in_memory(rows, "MiniBatchKMeans"), self.n_clusters, access, 1)
             data = cast(LocalData, open_data(rows, sample_weight, access))
             centers = self._first_centers(rows, data, self._count_starts(default=3), random)
             n, size = rows.shape[0], min(int(self.batch_size), rows.shape[0])
             # Batches may miss a bad row, so without a last pass there is a first one.
             whole = data.start().assign(centers[:1].copy()) if self.tol or not self.compute_labels else None
-            tolerance = self.tol * columns.share * data.variance(whole) if whole and self.tol else 0.0
+            tolerance = self.tol * columns.fraction * data.variance(whole) if whole and self.tol else 0.0
             schedule = Schedule(
                 self.max_iter * n // size,
                 size,
@@ -173,7 +175,7 @@ class MiniBatchKMeans(CenterModel):
                 stream.strays,
                 stream.stray_weights,
             )
-            self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_error, stream.n_rows, stream.n_steps
+            self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_inertia, stream.n_rows, stream.n_steps
             self.typical_weight_ = stream.typical_weight
             if self.compute_labels:
                 self.labels_, squares = measure(self.cluster_centers_.astype(np.float64, copy=False))
@@ -224,26 +226,29 @@ class MiniBatchKMeans(CenterModel):
         return spawn(make_random(self.random_state))
 
     def _first_centers(self, rows: Any, data: Data, n_starts: int, random: np.random.Generator) -> Doubles:
-        """The best of a few seedings on a sample."""
+        """The best of a few seedings, each on its own sample, as judged on the first sample."""
         k, size = int(self.n_clusters), self.init_size or 3 * min(self.batch_size, data.shape[0])
         if size < k and self.init_size:
             message = (
                 f"init_size={size} should be larger than n_clusters={k}. Setting it to min(3*n_clusters, n_samples)"
             )
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        best, lowest, check = np.empty(0), np.inf, None
-        for start in range(n_starts):
+        check: Data | None = None
+
+        def seed(start: int) -> Doubles:
+            nonlocal check
             drawn = data.sample(size if size >= k else 3 * k, random)
-            sample, indices = data.subset(drawn), drawn.indices
-            state = np.random.RandomState(random.bit_generator) if callable(self.init) else random
-            check = check or sample
+            sample, called = data.subset(drawn), callable(self.init)
+            check, state = check or sample, np.random.RandomState(random.bit_generator) if called else random
             centers = self._seed(
-                rows[indices] if callable(self.init) else None, sample, k, state, n_trials=SEED_TRIALS
+                rows[drawn.indices] if called else None, sample, k, state, n_trials=SEED_TRIALS
             ).centers
-            inertia = check.inertia(centers) if n_starts > 1 or self.verbose else 0.0
             if self.verbose:
-                print(f"Init {start + 1}/{n_starts} with method {self.init}")
-                print(f"Inertia for init {start + 1}/{n_starts}: {inertia}")
-            if inertia < lowest or not start:
-                best, lowest = centers, inertia
-        return best
+                print(f"Init {start}/{n_starts} with method {self.init}")
+                print(f"Inertia for init {start}/{n_starts}: {check.inertia(centers)}")
+            return centers
+
+        if n_starts == 1:
+            return seed(1)
+        starts = map(seed, range(1, n_starts + 1))
+        return best_of(conclude(cast(Data, check).start(), centers, []) for centers in starts).centers

@@ -6,16 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
+from fastkmeans._typing import Array, Doubles
 from fastkmeans.algorithms.lloyd import conclude
-from fastkmeans.algorithms.one_dimension import distinct_values, optimal_centers
-from fastkmeans.data.base import Access, Data
 from fastkmeans.data.numeric import as_numbers
+from fastkmeans.data.protocol import Access, Data
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.estimators.base import CenterModel
 from fastkmeans.estimators.inputs import check_enough_rows, open_data, require_in_memory, to_host
-from fastkmeans.kernels.rows import Array, Doubles
-
-LARGEST = 1e154  # the square of anything larger is beyond float64
+from fastkmeans.optimal_1d.search import distinct_values, optimal_centers
+from fastkmeans.rounding import MAX_VALUE
 
 
 class KMeans1D(CenterModel):
@@ -87,7 +86,7 @@ class KMeans1D(CenterModel):
 
     def _solve(self, rows: Array, data: Data) -> None:
         values, weights = distinct_values(np.asarray(rows)[:, 0], data.weights)
-        if not -LARGEST < values[0] <= values[-1] < LARGEST:
+        if not -MAX_VALUE < values[0] <= values[-1] < MAX_VALUE:
             raise NotFiniteError
         centers, self.n_iter_ = optimal_centers(values, weights, int(self.n_clusters), self.n_jobs)
         # The centres stay float64 for any data: under a large offset, float32 would round the optimum away.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fastkmeans.algorithms.seeding import Random
+from fastkmeans._typing import Random
 from fastkmeans.errors import InvalidParameterError
 
 INTEGERS = (int, Integral)  # the abstract class alone takes five times as long to ask

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from fastkmeans._typing import Doubles, Ints, Random
 from fastkmeans.algorithms import spectral
 from fastkmeans.algorithms.lloyd import Settings, lloyd
-from fastkmeans.algorithms.seeding import Random, greedy_plusplus, spawn
-from fastkmeans.data.base import Access, Data, check_all_rows
+from fastkmeans.algorithms.seeding import greedy_plusplus, spawn
+from fastkmeans.data.protocol import Access, Data, check_all_rows
 from fastkmeans.data.sampling import Sample
 from fastkmeans.estimators.base import Clusterer, warn_if_too_few
 from fastkmeans.estimators.inputs import (
@@ -24,7 +25,6 @@ from fastkmeans.estimators.inputs import (
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, integer, make_random, one_of
-from fastkmeans.kernels.rows import Doubles, Ints
 
 MIN_LANDMARKS, LANDMARKS_PER_CLUSTER = 1000, 20
 ROWS_PER_LANDMARK = 100  # in the sample that places and links them

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastkmeans.algorithms.ladder import climb
+from fastkmeans._typing import Doubles, Longs, Random
+from fastkmeans.algorithms.incremental import fit_incrementally
 from fastkmeans.algorithms.lloyd import Settings
-from fastkmeans.algorithms.seeding import Random
 from fastkmeans.estimators.inputs import check_enough_rows, check_room, check_rows, open_data, result_dtype
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, NONE, RULES, check_parameters, make_random, one_of
-from fastkmeans.kernels.rows import Doubles, Longs
 from fastkmeans.metrics import silhouette_score
 from fastkmeans.pickling import Versioned
 from fastkmeans.progress import progress_bar
@@ -116,7 +115,7 @@ def _choose(
     tried = [asked[0] - 1, *asked] if method == "elbow" and asked[0] > 1 else asked
     solutions, silhouettes = [], []
     with progress_bar(progress, "choose_k", len(tried)) as tick:
-        for solution in climb(data, tried, Settings(model.max_iter, model.tol, result_dtype(rows)), seed):
+        for solution in fit_incrementally(data, tried, Settings(model.max_iter, model.tol, result_dtype(rows)), seed):
             if method == "silhouette":
                 scored = 1 < np.count_nonzero(solution.totals.weights) < rows.shape[0]
                 options: dict[str, Any] = {"sample_size": sample_size, "random_state": seed, "n_jobs": n_jobs}
@@ -126,7 +125,7 @@ def _choose(
             )
             if tick:
                 tick()
-    inertias, totals = np.array([solution.totals.inertia for solution in solutions]), solutions[0].totals
+    inertias, totals = np.array([solution.inertia for solution in solutions]), solutions[0].totals
     if inertias[0] == 0:
         verdict = criteria.Verdict(np.full(len(tried), np.nan), None, f"there are at most {tried[0]} distinct rows")
     elif method == "silhouette":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans.kernels.rows import Doubles
+from fastkmeans._typing import Doubles
 from fastkmeans.selection.noise import Noise
 
 # Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
@@ -126,14 +126,14 @@ def calinski_harabasz(ks: list[int], inertias: Doubles, total: float, n: int) ->
     return highest(ks, np.where((counts > 1) & (counts < n), scores, np.nan), "Calinski-Harabasz index")
 
 
-def gap(ks: list[int], mean_errors: Doubles, noise: Noise) -> Verdict:
+def gap(ks: list[int], mean_inertias: Doubles, noise: Noise) -> Verdict:
     """The gap statistic (Tibshirani, Walther and Hastie, 2001).
 
     The choice is the first k within one standard error of the highest gap. The paper's rule, the first k within one
     of the next, stops at the first pause in the curve, which with many clusters comes early.
     """
     references = np.log([noise.inertias("box", draw, ks) for draw in range(GAP_DRAWS)])
-    scores = references.mean(axis=0) - np.log(np.maximum(mean_errors, 1e-30 * mean_errors[0]))
+    scores = references.mean(axis=0) - np.log(np.maximum(mean_inertias, 1e-30 * mean_inertias[0]))
     top = scores.argmax()
     k = ks[int(np.argmax(scores >= scores[top] - references[:, top].std(ddof=1) * np.sqrt(1 + 1 / GAP_DRAWS)))]
     if k == ks[-1]:

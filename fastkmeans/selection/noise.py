@@ -4,24 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastkmeans.algorithms.ladder import climb
+from fastkmeans._typing import Doubles
+from fastkmeans.algorithms.incremental import fit_incrementally
 from fastkmeans.algorithms.lloyd import Settings
-from fastkmeans.data.base import Access, Data
-from fastkmeans.data.dense import Dense
-from fastkmeans.kernels.rows import Doubles
+from fastkmeans.data.protocol import Access, Data
+from fastkmeans.dense.data import DenseData
 
 SHAPE_ROWS, SHAPE_VALUES = 2000, 2**22  # the most of the data that its shape is measured on
 MAX_AXES = 128  # beyond these, more columns only flatten the curve of noise further
 MIN_AXES = 8
-ROWS_PER_CENTER, MIN_ROWS = 60, 1500
+NOISE_ROWS_PER_CENTER, MIN_NOISE_ROWS = 60, 1500
 
 
 def _centred(data: Data) -> tuple[Doubles, Doubles]:
     """The rows about their mean, and the same scaled so that their products are the covariances."""
     rows = data.take(np.arange(data.shape[0]))
-    shares = np.full(len(rows), 1 / len(rows)) if data.weights is None else data.weights / data.weights.sum()
-    rows -= shares @ rows
-    return rows, rows * np.sqrt(shares)[:, None]
+    fractions = np.full(len(rows), 1 / len(rows)) if data.weights is None else data.weights / data.weights.sum()
+    rows -= fractions @ rows
+    return rows, rows * np.sqrt(fractions)[:, None]
 
 
 def _variances(data: Data) -> Doubles:
@@ -54,13 +54,15 @@ class Noise:
         return self._shapes[measure]
 
     def inertias(self, kind: str, draw: int, ks: list[int]) -> Doubles:
-        """Mean errors of one set: "normal" or "uniform" with the data's variances, or a "box" of its extents."""
+        """Mean inertias of one set: "normal" or "uniform" with the data's variances, or a "box" of its extents."""
         random = np.random.default_rng([self._seed, draw, len(kind)])
-        rows = max(2 * ks[-1], min(self._effective, max(MIN_ROWS, ROWS_PER_CENTER * ks[-1])))
+        rows = max(2 * ks[-1], min(self._effective, max(MIN_NOISE_ROWS, NOISE_ROWS_PER_CENTER * ks[-1])))
         variances = self._shape(_extents) ** 2 / 12 if kind == "box" else self._shape(_variances)[:MAX_AXES]
         # k means differ along fewer than k axes, so the shorter axes only add their variance.
         shape = (rows, min(len(variances), max(MIN_AXES, ks[-1])))
         X = random.normal(size=shape) if kind == "normal" else random.random(shape) * 12**0.5
         X *= np.sqrt(variances[: shape[1]])
-        solutions = climb(Dense(X, None, self._access), ks, Settings(100, 1e-4, np.dtype(np.float64)), draw)
-        return np.array([found.totals.inertia / rows for found in solutions]) + variances[shape[1] :].sum()
+        solutions = fit_incrementally(
+            DenseData(X, None, self._access), ks, Settings(100, 1e-4, np.dtype(np.float64)), draw
+        )
+        return np.array([found.inertia / rows for found in solutions]) + variances[shape[1] :].sum()

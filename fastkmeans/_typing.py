@@ -1,0 +1,13 @@
+"""Names for the types of arrays and generators."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Longs = NDArray[np.int64]
+Random = np.random.RandomState | np.random.Generator

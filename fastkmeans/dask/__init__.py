@@ -1,0 +1,1 @@
+"""Rows in a Dask collection. Only this package imports Dask."""

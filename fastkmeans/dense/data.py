@@ -1,0 +1,156 @@
+"""Dense rows behind the interface that the algorithms use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastkmeans._typing import Array, Doubles, Ints, Longs
+from fastkmeans.data.protocol import Access, Data, LocalData, absorb_nearest, pick_farthest
+from fastkmeans.data.sampling import Sample
+from fastkmeans.data.totals import Totals
+from fastkmeans.data.weights import as_multipliers
+from fastkmeans.dense.assigner import Assigner
+from fastkmeans.dense.distances import all_distances
+from fastkmeans.dense.exact import measure_own
+from fastkmeans.dense.nearest import nearest_centers
+from fastkmeans.dense.screen import EXPECTED_PASSES, Usage
+from fastkmeans.dense.seeding.seeder import DenseSeeder
+from fastkmeans.dense.source import Source
+from fastkmeans.dense.sums import RunningSums
+from fastkmeans.dense.swaps import SwapSearch
+from fastkmeans.simd.target import PANEL
+
+
+class DenseRun:
+    """`labels`, if given, are exact for the first centres."""
+
+    def __init__(self, source: Source, weights: Doubles | None, labels: Ints | None, *, reused: bool) -> None:
+        self._source, self._weights, self._given = source, weights, labels is not None
+        self._passes = EXPECTED_PASSES if reused else 1
+        self.labels = np.zeros(source.n, np.int32) if labels is None else labels
+        self._sums: RunningSums | None = None
+        self._assigner = Assigner(source, Usage(self._passes, iterated=True), self.labels)
+
+    def assign(self, centers: Doubles) -> Totals:
+        source, labels, first = self._source, self.labels, self._sums is None
+        self._sums = self._sums or RunningSums(source, as_multipliers(self._weights), labels, centers)
+        if first and self._given:
+            blocks = source.blocks()
+        elif first and not (self._passes > 1 and len(centers) <= PANEL):
+            # First centres are often single rows, by which many centres would be grouped badly.
+            blocks = Assigner(source, Usage(self._passes), labels).assign(centers)
+        else:
+            blocks = self._assigner.assign(centers, self._sums.radii, self._sums.is_behind)
+        for rows in blocks:
+            self._sums.update(rows)
+        return self._sums.totals(centers)
+
+    def own_squares(self, centers: Doubles) -> Doubles:
+        """Each row's squared distance to the centre of its label."""
+        squares = np.empty(self._source.n)
+        measure_own(self._source, centers, self.labels, squares)
+        return squares
+
+    def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
+        farthest = pick_farthest(self.own_squares(centers), self._weights, len(empty))
+        if not len(farthest):
+            return None
+        assert self._sums is not None
+        kept, self.labels[farthest] = self.labels[farthest], empty[: len(farthest)]
+        for rows in self._source.blocks(self._sums.is_behind):
+            self._sums.update(rows)
+        totals = self._sums.totals(centers)
+        self.labels[farthest] = kept
+        return totals
+
+
+class DenseData(LocalData):
+    """Each row is read as X[i] * factors[i], if there are any."""
+
+    def __init__(self, X: Any, weights: Doubles | None, access: Access, factors: Doubles | None = None) -> None:
+        self._source = Source(X, access.n_jobs, reused=access.reused, memory=access.memory, factors=factors)
+        self.shape, self.weights, self.streamed = X.shape, weights, self._source.streamed
+        self._access = access
+
+    def subset(self, sample: Sample) -> "DenseData":
+        return self._holding(self._source.gather(sample.indices), sample, self._access)
+
+    def subsets(self) -> Callable[[Sample], Data]:
+        """They take turns in one buffer, since fresh memory costs more than the copy. It is paid from the budget."""
+        source, buffers = self._source, [np.empty((0, 0))]
+        if not source.in_place or self.streamed:
+            return self.subset
+
+        def subset(sample: Sample) -> Data:
+            if len(indices := sample.indices) > len(buffers[0]):
+                source.codes = None
+                buffers.clear()
+                buffers.append(np.empty((len(indices), source.d), source.dtype))
+            source.gather_into(indices, rows := buffers[0][: len(indices)])
+            return self._holding(rows, sample, self._access._replace(memory=max(source.budget - buffers[0].nbytes, 0)))
+
+        return subset
+
+    def _holding(self, rows: Array, sample: Sample, access: Access) -> "DenseData":
+        factors = None if self._source.factors is None else self._source.factors[sample.indices]
+        return DenseData(rows, sample.weights, access._replace(reused=True), factors)
+
+    def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
+        return Assigner(self._source).measure(centers)
+
+    def measurer(self) -> Callable[[Doubles], tuple[Ints, Doubles]]:
+        return Assigner(self._source, Usage(repeated=True)).measure
+
+    def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
+        sums = RunningSums(self._source, as_multipliers(self.weights), labels, centers, repaired=False)
+        for rows in self._source.blocks():
+            sums.update(rows)
+        return sums.absorb(centers, absorbed)
+
+    def stepper(self, size: int) -> Callable[[Sample, Doubles, Doubles], tuple[Ints, Totals]]:
+        """Batches pass through one buffer and one screen, since setting those up costs more than a batch."""
+        source = self._source
+        if not source.in_place or source.factors is not None:
+            return lambda batch, *means: absorb_nearest(self.subset(batch), *means)
+        batch = DenseData(np.empty((size, source.d), source.dtype), None, self._access._replace(reused=False))
+        buffer, assigner = batch._source, Assigner(batch._source, Usage(batched=True))
+        buffer.probes = source.probes
+
+        def step(drawn: Sample, centers: Doubles, absorbed: Doubles) -> tuple[Ints, Totals]:
+            source.gather_into(drawn.indices, buffer.X)
+            batch.weights = drawn.weights
+            return (labels := assigner.label(centers)), batch.absorb(labels, centers, absorbed)
+
+        return step
+
+    def swap_search(self, labels: Ints, totals: Totals) -> SwapSearch | None:
+        if self.streamed:
+            return None
+        return SwapSearch(self._source, as_multipliers(self.weights), totals.means, totals.weights, labels)
+
+    def take(self, indices: Longs) -> Doubles:
+        return self._source.take(indices)
+
+    def seeder(self, n_trials: int) -> DenseSeeder:
+        return DenseSeeder(self._source, as_multipliers(self.weights), n_trials)
+
+    def start(self, labels: Ints | None = None) -> DenseRun:
+        return DenseRun(self._source, self.weights, labels, reused=self._access.reused)
+
+    def variance(self, totals: Totals) -> float:
+        if self.weights is not None:
+            together = np.zeros(self.shape[0], np.int32)
+            heaviest = totals.means[[totals.weights.argmax()]]
+            totals = DenseRun(self._source, np.sign(self.weights), together, reused=False).assign(heaviest)
+        return totals.variance
+
+    def predict(self, centers: Doubles) -> Ints:
+        return Assigner(self._source).label(centers)
+
+    def distances(self, centers: Doubles, dtype: DTypeLike) -> Array:
+        return all_distances(self._source, centers, dtype)
+
+    def nearest(self, centers: Doubles, count: int) -> tuple[Doubles, Longs]:
+        return nearest_centers(self._source, centers, count)

@@ -1,0 +1,37 @@
+"""Copies that put rows side by side, on threads and with prefetching, which NumPy lacks."""
+
+from fastkmeans._typing import Array, Longs
+from fastkmeans.simd.arrays import CACHE_LINE
+from fastkmeans.simd.memory import get, load, prefetch, prefetch_row, put, rows_ahead, store
+from fastkmeans.simd.ops import minimum
+from fastkmeans.threads.threaded import claim_ranges, threaded
+
+ROWS_AT_ONCE = 16  # rows that are written together, so that their lines stay in the L1 cache
+
+
+@threaded
+def copy_transposed(job: Longs, columns: Array, first: int, out: Array) -> int:
+    """Write out[i, j] = columns[j, first + i]."""
+    d, n = columns.shape
+    for lo, hi in claim_ranges(job):
+        for start in range(lo, hi, ROWS_AT_ONCE):
+            stop = minimum(start + ROWS_AT_ONCE, hi)
+            for j in range(d):
+                prefetch(columns, j * n + first + start + 2 * ROWS_AT_ONCE)
+                prefetch(columns, j * n + first + start + 2 * ROWS_AT_ONCE + ROWS_AT_ONCE // 2)
+                for i in range(start, stop):
+                    put(out, i * d + j, get(columns, j * n + first + i))
+    return 0
+
+
+@threaded
+def copy_rows(job: Longs, table: Array, indices: Longs, out: Array) -> int:
+    """Write out[i] = table[indices[i]], for rows of at least CACHE_LINE bytes and indices that are in range."""
+    width, ahead = table.shape[1], rows_ahead(table)
+    for lo, hi in claim_ranges(job):
+        for i in range(lo, hi):
+            prefetch_row(table, get(indices, minimum(i + ahead, hi - 1)))
+            for j in range(0, width, CACHE_LINE):
+                at = minimum(j, width - CACHE_LINE)
+                store(out, i * width + at, load(table, get(indices, i) * width + at, CACHE_LINE))
+    return 0

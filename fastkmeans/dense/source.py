@@ -1,0 +1,173 @@
+"""A dense array of any dtype and layout, presented as blocks that kernels can read."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastkmeans._typing import Array, Doubles, Longs
+from fastkmeans.capacity import usable_memory
+from fastkmeans.data.frame import locate, scale_for, take_probes
+from fastkmeans.data.protocol import POTENTIAL_BLOCK
+from fastkmeans.dense import layout
+from fastkmeans.dense.costs import COSTS
+from fastkmeans.dense.dtypes import NATIVE, is_mapped, narrowest_native
+from fastkmeans.dense.rows import Frame, Rows, as_rows
+from fastkmeans.dense.yinyang.codes import Codes
+from fastkmeans.errors import NotFiniteError
+from fastkmeans.lazy import lazy
+from fastkmeans.simd.arrays import CACHE_LINE, read_only, round_up, squared_norms
+from fastkmeans.simd.target import PANEL
+from fastkmeans.threads.task import Task
+
+MIN_BUDGET = 256 * 2**20
+BLOCK_BYTES = 8 * 2**20
+MIN_PROBES, ROWS_PER_PROBE = 16, 512
+
+
+class Source:
+    """X, the threads that may read it, and the memory that may be spent on caches.
+
+    A native array is read in place. Any other is converted once if it is to be read again and that makes it no
+    wider, with the copy paid from the budget, and otherwise a block at a time on every pass. Zarr and HDF5 arrays,
+    and memory maps that do not fit in memory, are streamed: always read a block at a time.
+    """
+
+    def __init__(
+        self, X: Any, n_jobs: int | None, *, reused: bool, memory: int | None = None, factors: Doubles | None = None
+    ) -> None:
+        self.X, self.n_jobs, self.factors = X, n_jobs, factors
+        self.n, self.d = X.shape
+        self.nbytes, in_numpy = self.n * self.d * X.dtype.itemsize, isinstance(X, np.ndarray)
+        self.streamed = not in_numpy or (
+            self.nbytes > BLOCK_BYTES and is_mapped(X) and self.nbytes > usable_memory() / 2
+        )
+        self.budget = (
+            min(max(self.nbytes // 2, MIN_BUDGET), usable_memory() // 8)
+            if self.streamed
+            else max(self.nbytes, MIN_BUDGET)
+        )
+        self.budget = self.budget if memory is None else memory
+        self.codes: Codes | None = None  # X in int8, once a screen has asked for it
+        self.is_island = False  # if so, it is not split into islands again
+        self._whole: Rows | None = None
+        self.in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
+        self.dtype = X.dtype if self.in_place else narrowest_native(X)
+        size = 0 if self.in_place else self.n * self.d * self.dtype.itemsize
+        if not self.streamed and (size <= BLOCK_BYTES or (reused and size <= min(self.nbytes, self.budget))):
+            self._whole = self._read(slice(0, self.n))
+            self.budget -= size
+
+    def _read(self, rows: slice) -> Rows:
+        X = self.X
+        if self.in_place:
+            values = X[rows]
+        elif isinstance(X, np.ndarray) and X.dtype in NATIVE and X.flags.f_contiguous and X.flags.aligned:
+            values, bits = np.empty((rows.stop - rows.start, self.d), X.dtype), f"u{X.itemsize}"
+            args = (read_only(X.T, bits), rows.start, values.view(bits))
+            self.task(layout.copy_transposed).run(args, range(0, len(values), 512), 2 * self.d)
+        else:
+            values = np.require(X[rows], self.dtype, ("C", "A"))
+        return as_rows(values, rows.start, self.factors)
+
+    def _slices(self) -> Iterator[slice]:
+        """Blocks end where the file's chunks do, if memory allows, so that no chunk is decoded twice."""
+        row_bytes = self.d * self.dtype.itemsize
+        step = round_up(BLOCK_BYTES * (4 if self.streamed else 1) // row_bytes + 1, POTENTIAL_BLOCK)
+        if chunks := getattr(self.X, "chunks", None):
+            step = min(round_up(step, chunks[0]), max(step, self.budget // 2 // row_bytes))
+        return (slice(start, min(start + step, self.n)) for start in range(0, self.n, step))
+
+    def blocks(self, wanted: Callable[[slice], bool] | None = None) -> Iterator[Rows]:
+        """All rows, but for blocks that are not `wanted` and would have to be fetched."""
+        if self._whole is not None:
+            return iter((self._whole,))
+        return map(self._read, filter(wanted, self._slices()))
+
+    def gather(self, indices: Longs) -> Array:
+        """A copy of these rows, in X's dtype."""
+        if isinstance(self.X, np.ndarray):
+            return np.asarray(self.X.take(indices, axis=0) if self.in_place else self.X[indices])
+        out = np.empty((len(indices), self.d), self.X.dtype)
+        for rows in self._slices():
+            if len(inside := np.flatnonzero((indices >= rows.start) & (indices < rows.stop))):
+                first, last = int(indices[inside].min()), int(indices[inside].max())
+                out[inside] = self.X[first : last + 1][indices[inside] - first]
+        return out
+
+    def gather_into(self, indices: Longs, out: Array) -> None:
+        """The same for many rows of an X that is `in_place`, into memory that the caller reuses."""
+        width = self.d * self.dtype.itemsize
+        if width < CACHE_LINE:
+            self.X.take(indices, axis=0, out=out, mode="clip")
+        else:
+            args = (read_only(self.X, np.uint8), np.ascontiguousarray(indices, np.int64), out.view(np.uint8))
+            self._gather.run(args, range(0, len(indices), 2**16 // width + 1), 30 + width / 2)
+
+    @lazy
+    def _gather(self) -> Task:
+        return self.task(layout.copy_rows)
+
+    def task(self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None) -> Task:
+        return Task(kernel, self.n_jobs, new_scratch)
+
+    def run(self, task: Task, args: tuple[Any, ...], grain: int, cost: float, block: Rows | None = None) -> int:
+        """Run `kernel(job, rows, *args[, scratch])` over one block, or over all. `cost` is that of a row."""
+        result, block = 0, block or self._whole
+        for rows in self.blocks() if block is None else (block,):
+            result += task.run((rows, *args), range(rows.first, rows.first + len(rows.values), grain), cost)
+        return result
+
+    def run_checked(
+        self, task: Task, args: tuple[Any, ...], grain: int, cost: float, block: Rows | None = None
+    ) -> None:
+        """The same for a kernel that returns how many rows are not finite."""
+        if self.run(task, args, grain, cost, block):
+            raise NotFiniteError
+
+    def take(self, indices: Longs) -> Doubles:
+        rows = np.ascontiguousarray(self.gather(indices), np.float64)
+        return rows if self.factors is None else rows * self.factors[indices, None]
+
+    @lazy
+    def probes(self) -> Doubles:
+        """A few rows, by which the frame and the screen are chosen."""
+        return take_probes(self.take, self.n, max(MIN_PROBES, self.n // ROWS_PER_PROBE))
+
+    @lazy
+    def frame(self) -> Frame:
+        """The limits on the scale keep it, and its square in float64, within range."""
+        in_float64 = self.dtype == np.float64 or self.factors is not None
+        origin = np.zeros(self.d + PANEL, np.float64 if in_float64 else np.float32)
+        origin[: self.d], size = locate(self.probes, origin.dtype)
+        return Frame(origin, scale_for(size, 400 if in_float64 else 120))
+
+    @lazy
+    def center_frame(self) -> Frame:
+        """The same frame, for float64 centres."""
+        return Frame(self.frame.origin.astype(np.float64), self.frame.scale)
+
+    @lazy
+    def row_radius(self) -> float:
+        """A length in the frame that few rows exceed."""
+        offsets = self.probes - self.frame.origin[: self.d]
+        lengths = np.sqrt(squared_norms(offsets)) * self.frame.scale
+        return float(3 * lengths.max() - 2 * lengths.sum() / len(lengths))
+
+    @property
+    def spare_bytes(self) -> int:
+        return self.budget - (0 if self.codes is None else self.codes.entries.nbytes)
+
+    @property
+    def exact_cost(self) -> float:
+        """The cost of one float64 distance to a row that is in the cache."""
+        return COSTS.exact_pair + COSTS.exact_column * self.d
+
+    @property
+    def read_cost(self) -> float:
+        """The cost of fetching one row from memory, or from the cache if X is small."""
+        return float(
+            self.d
+            * self.dtype.itemsize
+            * (COSTS.memory_byte if self.nbytes > COSTS.cached_bytes else COSTS.cached_byte)
+        )

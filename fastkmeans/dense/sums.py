@@ -1,0 +1,274 @@
+"""The clusters' running sums, which only rows that change cluster touch.
+
+Rows are summed as offsets from an anchor near their cluster, so that the sums keep their digits at any offset. A
+cluster is summed afresh about its mean once cancellation may have cost it too many of those digits.
+
+Runs of rows are dealt in turn to a number of stripes that depends only on the shape, and one thread sums a stripe in
+row order. So the bits do not depend on the threads.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans._typing import Doubles, Ints, Longs
+from fastkmeans.compiler.jit import inlined, kernel
+from fastkmeans.data.totals import INERTIAS, SHIFTS, WEIGHTS, WITHIN_SS, Totals, as_totals
+from fastkmeans.data.weights import Multipliers, multiplier
+from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.source import Source
+from fastkmeans.errors import NotFiniteError
+from fastkmeans.rounding import CANCELLATION
+from fastkmeans.simd.arrays import aligned, round_up
+from fastkmeans.simd.memory import (
+    add_to,
+    get,
+    load,
+    load_where,
+    prefetch,
+    prefetch_row,
+    put,
+    rows_ahead,
+    store,
+    store_where,
+)
+from fastkmeans.simd.ops import (
+    absolute,
+    bits,
+    fma,
+    lane,
+    lane_numbers,
+    lowest_bit,
+    maximum,
+    minimum,
+    repeat,
+    splat,
+    split,
+    sqrt,
+    total,
+    where,
+)
+from fastkmeans.simd.vector import Vec
+from fastkmeans.threads.threaded import claim_ranges, threaded
+
+MAX_STRIPES = 16
+MAX_STRIPED_VALUES = 2**20  # every pass adds the stripes up, so together they stay within the cache
+# A rebuild gains 16 digits on the distance from anchor to cluster, and float64 squares span 300.
+MAX_REBUILDS = 24
+STRIPE_RUN = 2048  # rows
+UNCOUNTED = -1
+# A cluster's offsets are followed by two tallies, of the rows that have joined and of those that have left. Each holds
+# four partial sums of weighted squares, the weight and the count.
+WEIGHT, MEMBERS = 4, 5
+TALLY = 8
+TALLIES = 2 * TALLY
+RADII, CANCELLED = 4, 5  # the further rows of `summary`
+
+
+class Records(NamedTuple):
+    entries: Doubles  # (stripes, k, width + TALLIES): sum of w * (x - anchor), then the tallies
+    anchors: Doubles  # (k, width), with width d rounded up to 8
+    counted: Ints  # (n,): the cluster whose record holds each row
+
+
+@inlined
+def _apply(rows: Rows, i: int, weight: float, leaving: bool, sums: Records, stripe: int, c: int) -> None:
+    """Add row i to cluster c, or take it out."""
+    d, (k, width) = rows.values.shape[1], sums.anchors.shape
+    entries, at = sums.entries, (stripe * k + c) * (width + TALLIES)
+    squares = splat(0.0, 8)
+    for j in range(0, width, 8):
+        offset = read(rows, i, j, lane_numbers(8) < d - j, entries) - load(sums.anchors, c * width + j, 8)
+        squares = fma(offset, offset, squares)
+        store(entries, at + j, fma(offset, -weight if leaving else weight, load(entries, at + j, 8)))
+    parts, lanes = split(squares, 4), lane_numbers(TALLY)
+    tally = where(lanes < WEIGHT, repeat(parts[0] + parts[1], 2), 1.0)
+    add_to(entries, at + width + TALLY * leaving, where(lanes <= WEIGHT, tally * weight, 1.0))
+
+
+@inlined
+def _apply_all(
+    rows: Rows, weights: Multipliers, labels: Ints, sums: Records, stripe: int, movers: Longs, count: int
+) -> int:
+    moved, ahead = 0, rows_ahead(rows.values)
+    for p in range(count):
+        prefetch_row(rows.values, get(movers, minimum(p + ahead, count - 1)) - rows.first)
+        i = get(movers, p)
+        old, new = get(sums.counted, i), get(labels, i)
+        put(sums.counted, i, new)
+        weight = multiplier(weights, i)
+        if weight > 0:
+            moved += 1
+            if old != UNCOUNTED:
+                _apply(rows, i, weight, True, sums, stripe, old)
+            _apply(rows, i, weight, False, sums, stripe, new)
+    return moved
+
+
+@threaded
+def move_rows(job: Longs, rows: Rows, weights: Multipliers, labels: Ints, sums: Records, movers: Longs) -> int:
+    """Bring the claimed stripes in line with `labels`. Returns how many rows of positive weight moved.
+
+    `movers` has room for two runs.
+    """
+    stripes, stop = sums.entries.shape[0], rows.first + rows.values.shape[0]
+    cycle, moved = stripes * STRIPE_RUN, 0
+    for stripe, _ in claim_ranges(job):
+        count = 0
+        for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
+            end = minimum(run + STRIPE_RUN, stop)
+            for first in range(maximum(run, rows.first), end, 64):
+                for line in range(first + cycle, first + cycle + 64, 16):
+                    prefetch(labels, line)
+                    prefetch(sums.counted, line)
+                inside = lane_numbers(64) < end - first
+                changed = bits(load_where(labels, first, inside) != load_where(sums.counted, first, inside))
+                while changed:
+                    put(movers, count, first + lowest_bit(changed))
+                    changed &= changed - 1
+                    count += 1
+            if count >= STRIPE_RUN // 8 or run + cycle >= stop:
+                moved += _apply_all(rows, weights, labels, sums, stripe, movers, count)
+                count = 0
+    return moved
+
+
+@inlined
+def _over_stripes(entries: Doubles, c: int, j: int) -> Vec:
+    stripes, k, size = entries.shape
+    sums = load(entries, c * size + j, 8)
+    for stripe in range(1, stripes):
+        sums = sums + load(entries, (stripe * k + c) * size + j, 8)
+    return sums
+
+
+@inlined
+def _summarise_one(sums: Records, c: int, centers: Doubles, means: Doubles, summary: Doubles) -> int:
+    (k, d), width = centers.shape, sums.anchors.shape[1]
+    joined, left = _over_stripes(sums.entries, c, width), _over_stripes(sums.entries, c, width + TALLY)
+    members, weight = lane(joined - left, MEMBERS), lane(joined - left, WEIGHT)
+    squares, passed = total(split(joined - left, 4)[0]), total(split(joined, 4)[0])
+    filled = members > 0 and weight > 0
+    travelled = missed = shift = splat(0.0, 8)
+    for j in range(0, width, 8):
+        inside = lane_numbers(8) < d - j
+        mean = center = load_where(centers, c * d + j, inside)
+        if filled:
+            anchor, offset = load(sums.anchors, c * width + j, 8), _over_stripes(sums.entries, c, j) / weight
+            mean, gap = anchor + offset, (anchor - center) + offset
+            travelled, missed = fma(offset, offset, travelled), fma(gap, gap, missed)
+            shift = fma(mean - center, mean - center, shift)
+        store_where(means, c * d + j, mean, inside)
+    within_ss = maximum(squares - weight * total(travelled), 0.0) if filled else 0.0
+    has_cancelled = members > 0 and (passed > CANCELLATION * within_ss or lane(left, WEIGHT) > CANCELLATION * weight)
+    put(summary, WEIGHTS * k + c, weight if filled else 0.0)
+    put(summary, WITHIN_SS * k + c, within_ss)
+    put(summary, INERTIAS * k + c, within_ss + weight * total(missed) if filled else 0.0)
+    put(summary, SHIFTS * k + c, total(shift))
+    put(summary, RADII * k + c, sqrt(within_ss / weight) if filled else 0.0)
+    put(summary, CANCELLED * k + c, has_cancelled)
+    return -k if not absolute(squares) < np.inf else 1 if has_cancelled else 0
+
+
+@threaded
+def summarise(job: Longs, sums: Records, centers: Doubles, means: Doubles, summary: Doubles) -> int:
+    """Write each claimed cluster's mean (its centre if it is empty) and its column of `summary`.
+
+    Over all clusters, the results add up to how many have cancelled, or to less than 0 if a total is not finite.
+    """
+    cancelled = 0
+    for lo, hi in claim_ranges(job):
+        for c in range(lo, hi):
+            cancelled += _summarise_one(sums, c, centers, means, summary)
+    return cancelled
+
+
+@kernel
+def forget(flags: Doubles, counted: Ints) -> None:
+    """Mark the members of the flagged clusters as not yet summed."""
+    for i in range(counted.size):
+        if get(flags, get(counted, i)):
+            put(counted, i, UNCOUNTED)
+
+
+@threaded
+def blend(job: Longs, means: Doubles, weights: Doubles, absorbed: Doubles, centers: Doubles) -> int:
+    """Move each claimed centre, which stands for an `absorbed` weight, to its mean with these rows."""
+    d = centers.shape[1]
+    for lo, hi in claim_ranges(job):
+        for c in range(lo, hi):
+            weight, before = get(weights, c), get(absorbed, c)
+            for j in range(0, d if weight > 0 else 0, 8):
+                inside = lane_numbers(8) < minimum(d - j, 8)
+                center, mean = load_where(centers, c * d + j, inside), load_where(means, c * d + j, inside)
+                mean = fma(mean - center, weight / (weight + before), center) if before > 0 else mean
+                store_where(centers, c * d + j, mean, inside)
+    return 0
+
+
+class RunningSums:
+    """Sums that keep up with `labels`, anchored at the first centres. Those of one batch need not be `repaired`."""
+
+    def __init__(
+        self, source: Source, weights: Multipliers, labels: Ints, centers: Doubles, *, repaired: bool = True
+    ) -> None:
+        self._source, self._weights, self._labels = source, weights, labels
+        k, width = len(centers), round_up(source.d, 8)
+        stripes = min(
+            MAX_STRIPES,
+            MAX_STRIPED_VALUES // (k * (width + TALLIES)),
+            source.n // max(32 * k, STRIPE_RUN),
+        )
+        stripes = 1 << max(stripes, 1).bit_length() - 1
+        anchors = aligned((k, width), np.float64, 0)
+        anchors[:, : source.d] = centers
+        entries = aligned((stripes, k, width + TALLIES), np.float64, 0)
+        self._records = Records(entries, anchors, np.full(source.n, UNCOUNTED, np.int32))
+        self._repaired = repaired
+        self._moving = 1.0  # the fraction of rows that the next pass is expected to move
+        self._moved = 0
+        self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
+        self._move = source.task(move_rows, lambda: np.empty(2 * STRIPE_RUN, np.int64))
+        self._summarise, self._move_cost = source.task(summarise), 4 * source.exact_cost + source.read_cost
+
+    def is_behind(self, rows: slice) -> bool:
+        return not np.array_equal(self._labels[rows], self._records.counted[rows])
+
+    def update(self, rows: Rows) -> None:
+        """Apply the moves of one block."""
+        stripes = len(self._records.entries)
+        cost = len(rows.values) / stripes * (0.5 + self._moving * self._move_cost)
+        self._moved += self._move.run((rows, self._weights, self._labels, self._records), range(stripes), cost)
+
+    def totals(self, centers: Doubles) -> Totals:
+        """The totals after all blocks have been updated."""
+        means, summary = np.empty(centers.shape), np.empty((6, len(centers)))
+        moved, cost = self._moved, self._records.entries.size / len(centers) + centers.shape[1]
+        for _ in range(MAX_REBUILDS):
+            cancelled = self._summarise.run((self._records, centers, means, summary), range(0, len(centers), 8), cost)
+            if cancelled < 0:
+                raise NotFiniteError
+            if cancelled == 0 or not self._repaired or not self._rebuild(summary[CANCELLED], means):
+                break
+        self._moving, self._moved = moved / self._source.n, 0
+        self.radii = summary[RADII]
+        return as_totals(means, summary, moved > 0)
+
+    def absorb(self, centers: Doubles, absorbed: Doubles) -> Totals:
+        """The totals, after which each centre moves to the mean of its rows and of the weight that it has absorbed."""
+        totals, (k, d) = self.totals(centers), centers.shape
+        args = (totals.means, totals.weights, absorbed, centers)
+        self._source.task(blend).run(args, range(0, k, 1 + 4096 // d), d)
+        return totals._replace(means=centers)
+
+    def _rebuild(self, flags: Doubles, means: Doubles) -> bool:
+        """Sum the flagged clusters afresh about their means. Returns False if that could change nothing."""
+        entries, anchors, counted = self._records
+        d, cancelled = self._source.d, flags > 0
+        if np.array_equal(anchors[cancelled, :d], means[cancelled]) and not entries[:, cancelled, WEIGHT - TALLY].any():
+            return False
+        entries[:, cancelled], anchors[cancelled, :d] = 0, means[cancelled]
+        forget(flags, counted)
+        for rows in self._source.blocks(self.is_behind):
+            self.update(rows)
+        return True

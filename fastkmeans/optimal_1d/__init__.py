@@ -1,0 +1,1 @@
+"""The optimal k-means clustering of one column."""

@@ -1,0 +1,250 @@
+"""Arithmetic, reductions and rearrangements of vectors. Lane counts are compile-time constants."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+
+from fastkmeans.simd.target import LANES, NAME
+from fastkmeans.simd.vector import (
+    CONTEXT,
+    I32,
+    I64,
+    Lowering,
+    Vec,
+    arithmetic,
+    common_type,
+    emit_bits,
+    emit_call,
+    emit_compare,
+    emit_convert,
+    emit_join,
+    emit_operands,
+    emit_shuffle,
+    emit_splat,
+    emit_split,
+    instruction,
+    suffix,
+)
+
+# LLVM fuses these with a following addition where the CPU has VNNI.
+_PAIR_PRODUCTS = {"avx512": "llvm.x86.avx512.pmaddw.d.512", "avx2": "llvm.x86.avx2.pmadd.wd"}
+
+
+@instruction
+def splat(scalar: types.Number, lanes: types.IntegerLiteral) -> Lowering:
+    vec = Vec(scalar, lanes.literal_value)
+    return vec(vec.dtype, lanes), lambda builder, value, _: emit_splat(builder, value, vec.lanes)
+
+
+@instruction
+def lane_numbers(lanes: types.IntegerLiteral) -> Lowering:
+    count = lanes.literal_value
+    return Vec(types.int32, count)(lanes), lambda *_: ir.Constant(ir.VectorType(I32, count), list(range(count)))
+
+
+@instruction
+def lane(a: Vec, index: types.Integer) -> Lowering:
+    return a.dtype(a, types.intp), ir.IRBuilder.extract_element
+
+
+@instruction
+def convert(a: Vec, like: types.NumberClass | types.Array) -> Lowering:
+    """The values of `a` in a dtype, or in the dtype of an array."""
+    return Vec(like.dtype, a.lanes)(a, like), lambda builder, value, _: emit_convert(
+        builder, value, a.dtype, like.dtype
+    )
+
+
+@instruction
+def reinterpret(a: Vec, like: types.NumberClass | types.Array) -> Lowering:
+    """The bits of `a`, read as another dtype."""
+    vec = Vec(like.dtype, a.lanes * a.dtype.bitwidth // like.dtype.bitwidth)
+    return vec(a, like), lambda builder, value, _: builder.bitcast(value, CONTEXT.get_value_type(vec))
+
+
+def _emit_lanewise(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
+    return emit_call(builder, f"llvm.{name}.{suffix(operands[0].type)}", operands[0].type, *operands)
+
+
+def _lanewise(name: str) -> Any:
+    return instruction(lambda a: (a(a), lambda builder, value: _emit_lanewise(builder, name, value)))
+
+
+sqrt, absolute, rint = _lanewise("sqrt"), _lanewise("fabs"), _lanewise("rint")
+
+
+@instruction
+def fma(a: types.Type, b: types.Type, c: types.Type) -> Lowering:
+    """a * b + c, fused where the CPU can."""
+    signature = common_type(a, b, c)(a, b, c)
+    return signature, lambda builder, *args: _emit_lanewise(
+        builder, "fmuladd", *emit_operands(builder, (a, b, c), args)
+    )
+
+
+@instruction
+def where(mask: Vec, a: types.Type, b: types.Type) -> Lowering:
+    """The lanes of `a` where the mask is set, and those of `b` elsewhere."""
+    signature = common_type(a, b)(mask, a, b)
+    return signature, lambda builder, chosen, *args: builder.select(chosen, *emit_operands(builder, (a, b), args))
+
+
+def _picker(symbol: str) -> Callable[..., ir.Value]:
+    return lambda builder, dtype, a, b: builder.select(emit_compare(builder, dtype, symbol, a, b), a, b)
+
+
+def _pairwise(combine: Callable[..., ir.Value]) -> Any:
+    def function(a: types.Type, b: types.Type) -> Lowering:
+        if (vec := common_type(a, b)) is None:
+            scalar = CONTEXT.typing_context.unify_types(types.unliteral(a), types.unliteral(b))
+            return scalar(scalar, scalar), lambda builder, *args: combine(builder, scalar, *args)
+        return vec(a, b), lambda builder, *args: combine(builder, vec.dtype, *emit_operands(builder, (a, b), args))
+
+    return instruction(function)
+
+
+# Where either operand is NaN, these give the second. They take scalars too, and compile far faster than min and max.
+minimum, maximum = _pairwise(_picker("<")), _pairwise(_picker(">"))
+
+
+def _emit_fold(builder: ir.IRBuilder, combine: Any, dtype: types.Type, a: ir.Value, lanes: int) -> ir.Value:
+    """Combine neighbouring lanes until `lanes` remain."""
+    while (count := a.type.count) > lanes:
+        even, odd = (emit_shuffle(builder, a, range(start, count, 2)) for start in (0, 1))
+        a = combine(builder, dtype, even, odd)
+    return a
+
+
+def _reduction(combine: Callable[..., ir.Value], by_halves: bool = True) -> Any:
+    def function(a: Vec) -> Lowering:
+        def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+            while by_halves and value.type.count > 1:
+                value = combine(builder, a.dtype, *emit_split(builder, value, value.type.count // 2))
+            return builder.extract_element(_emit_fold(builder, combine, a.dtype, value, 1), I32(0))
+
+        return a.dtype(a), emit
+
+    return instruction(function)
+
+
+total, least, greatest = _reduction(arithmetic("add")), _reduction(_picker("<")), _reduction(_picker(">"))
+numpy_total = _reduction(arithmetic("add"), by_halves=False)  # slower, but in the order of NumPy's pairwise sum
+
+
+@instruction
+def least_of_each(block: Vec, parts: types.IntegerLiteral) -> Lowering:
+    """The smallest value in each of the block's equal parts."""
+    vec = Vec(block.dtype, parts.literal_value)
+    return vec(block, parts), lambda builder, value, _: _emit_fold(builder, _picker("<"), vec.dtype, value, vec.lanes)
+
+
+@instruction
+def bits(mask: Vec) -> Lowering:
+    """A mask of up to 64 lanes as an integer, lane 0 in bit 0."""
+    return types.int64(mask), emit_bits
+
+
+@instruction
+def mask_of(bit_set: types.Integer, lanes: types.IntegerLiteral) -> Lowering:
+    """The inverse of `bits`."""
+    vec = Vec(types.boolean, lanes.literal_value)
+    short, mask = ir.IntType(vec.lanes), CONTEXT.get_value_type(vec)
+    return vec(types.int64, lanes), lambda builder, value, _: builder.bitcast(builder.trunc(value, short), mask)
+
+
+@instruction
+def any_lane(mask: Vec) -> Lowering:
+    name = f"llvm.vector.reduce.or.v{mask.lanes}i1"
+    return types.boolean(mask), lambda builder, value: emit_call(builder, name, ir.IntType(1), value)
+
+
+@instruction
+def lowest_bit(bit_set: types.Integer) -> Lowering:
+    return types.int64(types.int64), lambda builder, value: builder.cttz(value, ir.IntType(1)(0))
+
+
+@instruction
+def highest_bit(bit_set: types.Integer) -> Lowering:
+    return types.int64(types.int64), lambda builder, value: builder.sub(I64(63), builder.ctlz(value, ir.IntType(1)(0)))
+
+
+@instruction
+def count_bits(bit_set: types.Integer) -> Lowering:
+    return types.int64(types.int64), ir.IRBuilder.ctpop
+
+
+@instruction
+def repeat(a: Vec, times: types.IntegerLiteral) -> Lowering:
+    """`times` copies of `a`, end to end."""
+    count = times.literal_value
+    return Vec(a.dtype, a.lanes * count)(a, times), lambda builder, value, _: emit_join(builder, [value] * count)
+
+
+@instruction
+def shift_up(below: Vec, a: Vec) -> Lowering:
+    """`a` moved up by one lane, after the last lane of `below`."""
+    return a(a, a), lambda builder, low, high: emit_shuffle(builder, low, range(a.lanes - 1, 2 * a.lanes - 1), high)
+
+
+@instruction
+def split(block: Vec, lanes: types.IntegerLiteral) -> Lowering:
+    """The block as a tuple of vectors."""
+    count = lanes.literal_value
+    parts = types.UniTuple(Vec(block.dtype, count), block.lanes // count)
+    return parts(block, lanes), lambda builder, value, _: cgutils.pack_array(builder, emit_split(builder, value, count))
+
+
+@instruction
+def transpose(block: Vec) -> Lowering:
+    """Turn LANES rows that lie end to end into columns of LANES values."""
+
+    def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+        parts = emit_split(builder, value, LANES)
+        for _round in range(len(parts).bit_length() - 1):
+            pairs = list(zip(parts[::2], parts[1::2], strict=True))
+            parts = [emit_shuffle(builder, a, range(start, 2 * LANES, 2), b) for start in (0, 1) for a, b in pairs]
+        return emit_join(builder, parts)
+
+    return block(block), emit
+
+
+@instruction
+def add_products(sums: Vec, rows: Vec, centers: Vec) -> Lowering:
+    """Add rows * centers to each lane. An int32 lane holds four uint8 of a row and four int8 of a centre."""
+
+    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
+        if isinstance(sums.dtype, types.Float):
+            return _emit_lanewise(builder, "fmuladd", args[1], args[2], args[0])
+        # LLVM 22 changed the declared operands of this instruction from words to bytes.
+        as_bytes = binding.llvm_version_info[0] >= 22
+        operand = ir.VectorType(ir.IntType(8), 4 * LANES) if as_bytes else ir.VectorType(I32, LANES)
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
+        registers = zip(*(emit_split(builder, arg, LANES) for arg in args), strict=True)
+        parts = [
+            emit_call(builder, name, part.type, part, builder.bitcast(a, operand), builder.bitcast(b, operand))
+            for part, a, b in registers
+        ]
+        return emit_join(builder, parts)
+
+    return sums(sums, rows, centers), emit
+
+
+@instruction
+def pair_products(a: Vec, b: Vec) -> Lowering:
+    """In each int32 lane, the dot product of the two int16 that a and b hold there."""
+
+    def multiply(builder: ir.IRBuilder, *registers: ir.Value) -> ir.Value:
+        shorts = [builder.bitcast(register, ir.VectorType(ir.IntType(16), 2 * LANES)) for register in registers]
+        if NAME in _PAIR_PRODUCTS:
+            return emit_call(builder, _PAIR_PRODUCTS[NAME], registers[0].type, *shorts)
+        products = builder.mul(*(builder.sext(short, ir.VectorType(I32, 2 * LANES)) for short in shorts))
+        return _emit_fold(builder, arithmetic("add"), types.int32, products, LANES)
+
+    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
+        registers = zip(*(emit_split(builder, arg, LANES) for arg in args), strict=True)
+        return emit_join(builder, [multiply(builder, *pair) for pair in registers])
+
+    return a(a, b), emit

@@ -1,0 +1,1 @@
+"""Rows in a SciPy CSR matrix, which is never densified."""

@@ -1,0 +1,1 @@
+"""Helper threads that share the work of a kernel."""

@@ -1,0 +1,93 @@
+"""The choice between running a kernel inline and on threads."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import joblib
+import numpy as np
+import sklearn  # noqa: F401  (it loads an OpenMP library)
+from threadpoolctl import ThreadpoolController
+
+from fastkmeans.compiler.jit import Specialized
+from fastkmeans.threads import pool
+
+# Costs throughout the package are estimates in CPU cycles on one core.
+# Two threads broke even with one at about 50 us of work, and at about 20 us while the helper was awake.
+THREAD_COST = 170_000
+AWAKE_FRACTION = 0.4
+# Python sees Ctrl-C only between kernel calls, so a call is kept to about a fifth of a second.
+CALL_COST = 600_000_000
+
+# `threadpool_limits` sets the limit of every OpenMP library, so any that allows more threads shows that there is none.
+_OPENMP = ThreadpoolController().select(user_api="openmp").lib_controllers
+
+
+@functools.cache
+def _usable_cores() -> int:
+    return int(joblib.cpu_count())
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`: None and -1 mean every core that the process may use, -2 all but one, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cores = _usable_cores()
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        if (limit := os.environ.get(name, "").partition(",")[0].strip()).isdigit():
+            cores = min(cores, int(limit) or cores)
+    cores = min(cores, max([library.num_threads for library in _OPENMP], default=cores))
+    return max(1, cores + 1 + int(n_jobs or -1))
+
+
+def interruptible(grain: int, cost: float) -> int:
+    """The grain, or fewer items of this cost if so many would keep Ctrl-C waiting."""
+    return min(grain, int(CALL_COST / cost) + 1)
+
+
+_open_pool = functools.cache(pool.open_pool)
+if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_open_pool.cache_clear)
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+
+
+class Task:
+    """A `threaded` kernel, with working memory for each thread. Its arguments must keep their types."""
+
+    def __init__(
+        self, kernel: Callable[..., int], n_jobs: int | None, new_scratch: Callable[[], Any] | None = None
+    ) -> None:
+        self._kernel, self._n_jobs, self._new_scratch = Specialized(kernel), n_jobs, new_scratch
+        self.scratches = [] if new_scratch is None else [new_scratch()]
+        self._own, self._available = tuple(self.scratches), 0
+
+    def run(self, args: tuple[Any, ...], items: range, cost: float) -> int:
+        """Call `kernel(job, *args[, scratch])` until `items` is covered, and add up what the calls return.
+
+        Threads claim `items.step` items at a time. `cost` is that of one item.
+        """
+        job = np.array((items.start, items.stop, items.step, 0, 0), np.int64)
+        # A task that runs again is one of a series, which repays waking the helpers.
+        least = THREAD_COST if self._kernel.code is None else THREAD_COST * AWAKE_FRACTION
+        code, work = self._kernel.resolve((job, args, self._own)), cost * (items.stop - items.start)
+        if work < least:
+            return code(job, args, self._own)
+        self._available = self._available or self._new_job()
+        threads, job = min(self._available, len(items), 1 + int(work / least)), self._job
+        while self._new_scratch and len(self.scratches) < threads:
+            job[pool.STAGE] = pool.HEADER + pool.SLOT * (len(self.scratches) - 1)
+            code(job, args, (scratch := self._new_scratch(),))
+            self.scratches.append(scratch)
+        helpers = (*_open_pool(), self._available - 1) if threads > 1 else (0, 0, 0)
+        stride, result = items.step * threads * max(1, int(CALL_COST / (cost * items.step))), 0
+        for start in range(items.start, items.stop, stride):
+            job[: pool.POOL_SIZE + 1] = start, min(start + stride, items.stop), items.step, threads - 1, 0, *helpers
+            result += code(job, args, self._own)
+        return result
+
+    def _new_job(self) -> int:
+        """Returns the number of threads that it has room for."""
+        available = min(count_threads(self._n_jobs), pool.MAX_HELPERS + 1)
+        self._job = np.empty(pool.HEADER + pool.SLOT * (available - 1), np.int64)
+        return available
