@@ -2,7 +2,8 @@
 
 from fastkmeans import faiss
 from fastkmeans.estimators.bisecting import BisectingKMeans
-from fastkmeans.estimators.kmeans import KMeans, k_means, kmeans_plusplus
+from fastkmeans.estimators.functions import k_means, kmeans_plusplus
+from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.estimators.spectral import SpectralKMeans

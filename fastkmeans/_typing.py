@@ -1,6 +1,7 @@
-"""Names for the types of arrays and generators."""
+"""Names for types that many modules use."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,3 +12,5 @@ Doubles = NDArray[np.float64]
 Ints = NDArray[np.int32]
 Longs = NDArray[np.int64]
 Random = np.random.RandomState | np.random.Generator
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])

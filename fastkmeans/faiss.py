@@ -60,7 +60,22 @@ class Index(Versioned):
         self._model = KMeans.from_centers(centroids, metric="cosine" if spherical else "euclidean", device=device)
 
     def search(self, x: ArrayLike, k: int) -> tuple[Floats, Longs]:
-        """Squared distances, or inner products, and indices of shape (n, k), best first. Missing ones have index -1."""
+        """Find the k best centroids for each row, exactly.
+
+        Parameters
+        ----------
+        x : array-like of shape (n, d)
+            The rows to look up.
+        k : int
+            How many centroids to find for each.
+
+        Returns
+        -------
+        values : float32 ndarray of shape (n, k)
+            The squared distances, or the inner products if the centroids are spherical, best first.
+        indices : int64 ndarray of shape (n, k)
+            Those centroids. If there are fewer than k, the rest have index -1.
+        """
         check_parameters("search", {"k": k}, _RULES)
         spherical, found, n = self._model.metric == "cosine", min(k, self.ntotal), np.shape(x)[0]
         require_room(n * (12 * k + 16 * found), f"{n:,} x {k:,} distances and their indices")
@@ -91,34 +106,63 @@ class Index(Versioned):
 
 
 class Kmeans(Versioned):
-    """K-means from random rows, on a sample, with faiss's parameters and results.
+    """K-means with the parameters and results of `faiss.Kmeans`, for programs that build vector indexes.
+
+    It starts from random rows, trains on a sample, and makes a fixed number of iterations. It does not need faiss.
 
     Parameters
     ----------
-    d, k : int
-        Columns and centroids.
+    d : int
+        The number of columns.
+    k : int
+        The number of centroids.
     niter : int, default=25
+        The number of iterations.
     nredo : int, default=1
-        Starts; the best objective wins.
+        How many times to start from other rows. The start with the best objective wins.
     seed : int, default=1234
-        Negative for a different run each time.
+        The seed of the random draws. A negative one gives another run each time.
     spherical : bool, default=False
-        Keep centroids at unit length, and assign by inner product.
+        Whether to keep the centroids at unit length, and assign rows by inner product.
     verbose : bool, default=False
+        Whether to print the inertia of every iteration.
     max_points_per_centroid : int, default=256
-        Train on a sample of at most k times this many rows.
+        If there are more than k times this many rows, train on a sample of that size.
     min_points_per_centroid : int, default=39
-        Warn if there are fewer than k times this many rows.
+        If there are fewer than k times this many rows, give a warning.
     gpu : bool, default=False
-        Run on one NVIDIA GPU.
+        Whether to run on one NVIDIA GPU. It needs the `gpu` extra.
+    **unsupported
+        Any other option of faiss raises a `TypeError` that names it.
 
     Attributes
     ----------
     centroids : float32 ndarray of shape (k, d)
-    obj : ndarray
-        The objective on the sample at the start of each iteration: the sum of squared distances, or of inner products
-        if spherical.
+        The centres, or None before `train`.
+    obj : ndarray of shape (niter,)
+        The objective on the sample at the start of each iteration, or None before `train`. It is the sum of squared
+        distances, or of inner products if the model is spherical.
     index : Index
+        An exact search among the centroids.
+
+    See Also
+    --------
+    fastkmeans.KMeans : The estimator for new code. With effort="fast" it also trains on a sample.
+
+    References
+    ----------
+    .. [1] M. Douze and others, "The Faiss library", arXiv:2401.08281, 2024.
+
+    Examples
+    --------
+    >>> from fastkmeans.faiss import Kmeans
+    >>> X = [[1, 2], [1, 4], [1, 0], [10, 2], [10, 4], [10, 0]]
+    >>> model = Kmeans(d=2, k=2, min_points_per_centroid=1)
+    >>> model.train(X, init_centroids=[[0, 0], [9, 9]])
+    16.0
+    >>> squared_distances, labels = model.assign([[10, 5]])
+    >>> squared_distances.tolist(), labels.tolist()
+    ([9.0], [1])
     """
 
     obj: Doubles | None = None
@@ -157,7 +201,22 @@ class Kmeans(Versioned):
         return "cuda" if self.gpu else "cpu"
 
     def train(self, x: ArrayLike, weights: ArrayLike | None = None, init_centroids: ArrayLike | None = None) -> float:
-        """Find the centroids, and return the last objective. `init_centroids` may hold fewer than k."""
+        """Find the centroids.
+
+        Parameters
+        ----------
+        x : array-like of shape (n, d)
+            The rows to cluster.
+        weights : array-like of shape (n,), default=None
+            How much each row counts. None gives each a weight of 1.
+        init_centroids : array-like of shape (at most k, d), default=None
+            Centroids to start from. Random rows make up the rest.
+
+        Returns
+        -------
+        objective : float
+            The last entry of `obj`.
+        """
         rows = require_in_memory(check_rows(x), "fastkmeans.faiss")
         if rows.shape[1] != self.d:
             raise ValueError(f"x has {rows.shape[1]} columns, but d={self.d}.")
@@ -167,11 +226,9 @@ class Kmeans(Versioned):
             warnings.warn(
                 f"Clustering {rows.shape[0]} points to {self.k} centroids: {wanted} or more are advised.", stacklevel=2
             )
-        given = (
-            np.empty((0, self.d))
-            if init_centroids is None
-            else check_centers(init_centroids, None, self.d, "init_centroids")
-        )
+        given = np.empty((0, self.d))
+        if init_centroids is not None:
+            given = check_centers(init_centroids, None, self.d, "init_centroids")
         random = np.random.default_rng(self.seed if self.seed >= 0 else None)
         check_room(rows, self.k, Access(cosine=self.spherical), 2 * (self.nredo > 1))
         with locating(rows, x):
@@ -185,7 +242,20 @@ class Kmeans(Versioned):
         return float(objectives[-1]) if self.niter else 0.0
 
     def assign(self, x: ArrayLike) -> tuple[Floats, Longs]:
-        """Each row's squared distance to its nearest centroid, or inner product with it, and that centroid's index."""
+        """Find the nearest centroid of each row.
+
+        Parameters
+        ----------
+        x : array-like of shape (n, d)
+            The rows to assign.
+
+        Returns
+        -------
+        values : float32 ndarray of shape (n,)
+            The squared distance to that centroid, or the inner product with it if the model is spherical.
+        indices : int64 ndarray of shape (n,)
+            Its index.
+        """
         values, indices = self.index.search(x, 1)
         return values.ravel(), indices.ravel()
 

@@ -22,22 +22,43 @@ _RULES = {**RULES, "metric": one_of("euclidean", "l2"), "sample_size": integer(1
 def silhouette_samples(
     X: ArrayLike, labels: ArrayLike, *, metric: str = "euclidean", n_jobs: int | None = None
 ) -> Array:
-    """Give each row's silhouette: (b - a) / max(a, b), or 0 for a row that is alone in its cluster.
+    """Measure how well each row fits its cluster, from -1 to 1, without a table of all distances.
 
-    Here a is the row's mean distance to the rest of its cluster, and b that to the nearest other cluster.
+    A row's silhouette is (b - a) / max(a, b), where a is its mean distance to the rest of its cluster and b is its mean
+    distance to the nearest other cluster. It is 0 for a row that is alone in its cluster.
 
     Parameters
     ----------
     X : dense array-like of shape (n_samples, n_features)
+        The rows, which must be in memory or memory-mapped.
     labels : array-like of shape (n_samples,)
-        Of any type, with 2 to n_samples - 1 distinct values.
+        The cluster of each row. Labels may be of any type, and must have from 2 to n_samples - 1 distinct values.
     metric : {"euclidean", "l2"}, default="euclidean"
+        Both names mean the Euclidean distance.
     n_jobs : int or None, default=None
-        As in `KMeans`.
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
 
     Returns
     -------
     silhouettes : ndarray of shape (n_samples,)
+        The silhouette of each row.
+
+    See Also
+    --------
+    silhouette_score : The mean over all rows.
+
+    References
+    ----------
+    .. [1] P. Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster
+       analysis", Journal of Computational and Applied Mathematics, 1987.
+
+    Examples
+    --------
+    >>> from fastkmeans import silhouette_samples
+    >>> X, labels = [[0], [2], [9], [11]], [0, 0, 1, 1]
+    >>> silhouette_samples(X, labels).tolist()
+    [0.8, 0.75, 0.75, 0.8]
     """
     check_parameters("silhouette_samples", locals(), _RULES)
     rows, codes = _check(X, labels)
@@ -54,18 +75,47 @@ def silhouette_score(
     random_state: int | Random | None = None,
     n_jobs: int | None = None,
 ) -> float:
-    """Give the mean of `silhouette_samples`, whose parameters these are, or an estimate of it.
+    """Measure how well the clusters are separated, from -1 to 1, as the mean silhouette of the rows.
 
     Parameters
     ----------
+    X : dense array-like of shape (n_samples, n_features)
+        The rows, which must be in memory or memory-mapped.
+    labels : array-like of shape (n_samples,)
+        The cluster of each row. Labels may be of any type, and must have from 2 to n_samples - 1 distinct values.
+    metric : {"euclidean", "l2"}, default="euclidean"
+        Both names mean the Euclidean distance.
     sample_size : int or None, default=None
-        Estimate from about this many rows. Each cluster gives its share of them, but at least 10 if it has as many,
-        and counts by its true size.
+        Estimate the score from about this many rows, since the time grows with the square of their number. Each
+        cluster gives its part of them, but at least 10 if it has as many, and counts by its true size. None uses all.
     random_state : int, RandomState, Generator or None, default=None
+        The source of the random draws that choose that sample.
+        Pass an int to get the same result on every call. None uses NumPy's global generator.
+    n_jobs : int or None, default=None
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
 
     Returns
     -------
     score : float
+        The mean silhouette. Higher is better.
+
+    See Also
+    --------
+    silhouette_samples : The silhouette of each row, and its definition.
+    choose_k : Can choose the number of clusters by this score.
+
+    References
+    ----------
+    .. [1] P. Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster
+       analysis", Journal of Computational and Applied Mathematics, 1987.
+
+    Examples
+    --------
+    >>> from fastkmeans import silhouette_score
+    >>> X, labels = [[0], [2], [9], [11]], [0, 0, 1, 1]
+    >>> round(silhouette_score(X, labels), 3)
+    0.775
     """
     check_parameters("silhouette_score", locals(), _RULES)
     rows, codes = _check(X, labels)
@@ -82,9 +132,7 @@ def _draw_from_each_cluster(codes: Longs, size: int, random: np.random.Generator
     sizes = np.bincount(codes)
     quotas = np.minimum(sizes, np.maximum(np.round(sizes * (size / len(codes))), MIN_SAMPLED)).astype(np.int64)
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-    drawn = np.concatenate(
-        [random.choice(part, quota, replace=False) for part, quota in zip(members, quotas, strict=True)]
-    )
+    drawn = np.concatenate([random.choice(part, quotas[c], replace=False) for c, part in enumerate(members)])
     return drawn, (sizes / quotas)[codes[drawn]]
 
 

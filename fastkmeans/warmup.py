@@ -24,14 +24,27 @@ ROWS = 5000  # enough for seeding to use its screens
 
 
 def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euclidean", "cosine")) -> None:
-    """Fill the on-disk cache of kernels, so that no later process on this kind of CPU has to compile.
+    """Compile the library's kernels now, so that no later process on this kind of CPU has to wait for them.
+
+    Without this, each kernel is compiled the first time that it is needed, which can hold a call up for some seconds.
+    Either way the result is kept on disk. Call this while you build a container image, for example.
 
     Parameters
     ----------
     dtypes : iterable of dtypes, default=(float64, float32, float16, uint8)
-        Data of any other dtype runs on the kernels of one of these. Integers may need several, by their range.
+        The dtypes of the data that will be clustered. Any other dtype runs on the kernels of one of these four, and
+        integers may need several of them, depending on their range.
     metrics : iterable of str, default=("euclidean", "cosine")
-        Each has its own kernels.
+        The metrics that will be used. Each has kernels of its own.
+
+    See Also
+    --------
+    KMeans : Compiles what it needs on first use.
+
+    Examples
+    --------
+    >>> from fastkmeans import warm_up
+    >>> warm_up(["float32"], ["euclidean"])
     """
     random, metrics = np.random.default_rng(0), list(metrics)
     _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64

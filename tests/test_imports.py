@@ -1,5 +1,6 @@
 """Imports point one way, and the cache of kernels covers all that a kernel can see."""
 
+import ast
 from pathlib import Path
 
 from kernels import all_kernels
@@ -9,10 +10,11 @@ from fastkmeans.compiler import cache
 
 ROOT = Path(fastkmeans.__file__).parent
 # A part may import only itself and the parts after it.
-PARTS = """
-    __init__ warmup faiss selection metrics estimators algorithms optimal_1d cuda dask sparse dense data
-    threads simd rounding compiler capacity pickling progress errors lazy _typing
-""".split()
+PARTS = [
+    *("__init__", "warmup", "faiss", "selection", "metrics", "estimators"),
+    *("algorithms", "optimal_1d", "cuda", "dask", "sparse", "dense", "data"),
+    *("threads", "simd", "rounding", "compiler", "capacity", "pickling", "progress", "errors", "lazy", "_typing"),
+]
 
 
 def imported_parts(path):

@@ -65,7 +65,8 @@ def check(record_property, tile):
         assert not ((lower > true) | (upper < true)).any()  # a bound of NaN rules nothing out
         with np.errstate(all="ignore"):
             fractions = np.abs(2 * true - lower - upper) / (upper - lower)
-        used.extend(np.where((lower > 0) & (upper < np.inf), fractions, np.nan).ravel())
+        # Beyond float32's range a bound is cut off on one side, and says nothing about rounding.
+        used.extend(np.where((lower > 1e-12) & (upper < 1e17), fractions, np.nan).ravel())
 
     yield check
     assert np.isfinite(used).mean() > 0.3
@@ -187,7 +188,7 @@ def test_lemma_12(check, tile, d, span):
     X[np.arange(4), center.argsort()[[0, 1, d // 2, -1]]] = 0
     ((_, found),) = SparseData(sparse.csr_array(X), None, Access()).table.squares(center[None])
     true = [float(sum(Fraction(gap) ** 2 for gap in gaps[gaps != 0])) for gaps in X - center]
-    check(found[:, 0] * (1 - rounding.FLOAT64_SLACK / 4), true, found[:, 0] * (1 + rounding.FLOAT64_SLACK / 4))
+    check(1 - rounding.FLOAT64_SLACK / 4, true / found[:, 0], 1 + rounding.FLOAT64_SLACK / 4)
 
 
 @uncached_kernel

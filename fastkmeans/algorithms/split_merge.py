@@ -36,9 +36,8 @@ def merger_bounds(centers: Doubles, weights: Doubles, chosen: Longs, n_jobs: int
     """Lower and upper bounds on what the cheapest merger of each chosen cluster costs."""
     distances, others = DenseData(centers[chosen], None, Access(n_jobs, reused=False)).nearest(centers, 2)
     own, inertias = weights[chosen], weights[chosen] * distances[:, 1] ** 2
-    lower, upper = (
-        inertias * other / np.maximum(own + other, 1e-300) for other in (weights.min(), weights[others[:, 1]])
-    )
+    joining = weights.min(), weights[others[:, 1]]
+    lower, upper = (inertias * other / np.maximum(own + other, 1e-300) for other in joining)
     return lower, upper
 
 

@@ -104,9 +104,8 @@ class Stream:
                 squares = measure(self.means)[1]
                 observed = min(observed, weighted_sum(squares, batch.weights) / weight)
                 observed = max(observed, trimmed_mean(squares, batch.weights))
-        self.mean_inertia += (observed - self.mean_inertia) * max(
-            count / self.n_rows, min(count / MEMORY_ROWS, 1 / MEMORY)
-        )
+        rate = max(count / self.n_rows, min(count / MEMORY_ROWS, 1 / MEMORY))
+        self.mean_inertia += (observed - self.mean_inertia) * rate
 
     def _add_seeds(
         self, batch: LocalData, labels: Ints, squares: Doubles, limit: float, least: float, random: np.random.Generator

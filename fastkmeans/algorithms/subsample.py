@@ -92,10 +92,8 @@ def _coarse_to_fine(data: Data, k: int, settings: Settings, random: np.random.Ge
     priorities = np.sqrt(coarse.totals.weights * coarse.totals.inertias)
     for _ in range(k - n_parts):
         allotted[np.where(allotted < counts, priorities / allotted, -1).argmax()] += 1
-    parts = [
-        _coarse_to_fine(data.subset(data.part(np.flatnonzero(coarse.labels == c))), count, settings, random)
-        if count > 1
-        else coarse.centers[[c]]
-        for c, count in enumerate(allotted.tolist())
-    ]
-    return np.vstack(parts)
+
+    def cluster(c: int, count: int) -> Doubles:
+        return _coarse_to_fine(data.subset(data.part(np.flatnonzero(coarse.labels == c))), count, settings, random)
+
+    return np.vstack([cluster(c, m) if m > 1 else coarse.centers[[c]] for c, m in enumerate(allotted.tolist())])

@@ -5,9 +5,10 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
+from fastkmeans._typing import Result
+
 POLL_SECONDS = 0.1  # on Windows, a wait without a time limit is deaf to Ctrl-C
 
 _running: set[Any] = set()  # a held lock for each call under way

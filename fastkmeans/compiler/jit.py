@@ -3,18 +3,17 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba._dispatcher import compute_fingerprint
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from fastkmeans._typing import Function
 from fastkmeans.compiler.background import in_background
 from fastkmeans.compiler.cache import KernelCache
 from fastkmeans.compiler.pipeline import Pipeline
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without the runtime there is no reference counting, which costs up to 1.6x in a hot loop.
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

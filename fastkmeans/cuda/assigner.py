@@ -7,7 +7,7 @@ from fastkmeans.cuda import tiles
 from fastkmeans.cuda.bounds import Bounds, CloseCalls, judge, list_stale
 from fastkmeans.cuda.codes import Codes, Motion, encode_centers
 from fastkmeans.cuda.exact import Rows
-from fastkmeans.cuda.launch import Launch
+from fastkmeans.cuda.gpu import Launch
 from fastkmeans.cuda.lists import Listing, runs
 from fastkmeans.cuda.screen import Ranks, screen, screen_one_tile
 from fastkmeans.cuda.settle import settle, settle_pairs
@@ -36,9 +36,8 @@ class CodedCenters:
     def update(self, centers: torch.Tensor, previous: torch.Tensor) -> None:
         source, k = self._source, centers.shape[0]
         self.exact, self.motion = centers, Motion(self._drifts, self._center_ids, source.gpu.counters())
-        self._encode.over(
-            k, Rows(centers), Rows(previous), k, source.frame.values, self.codes, self.moving, self.motion
-        )
+        coded = (self.codes, self.moving, self.motion)
+        self._encode.over(k, Rows(centers), Rows(previous), k, source.frame.values, *coded)
 
 
 class CudaAssigner:
@@ -57,9 +56,8 @@ class CudaAssigner:
         # The most moving centres that get a screen of their own: now, and once there are labels.
         self._few, self._few_later = -1, k // 2 if k >= MIN_PARTED_TILES * tile["N"] else 0
         self._list_stale = Launch(list_stale, gpu, num_warps=4)
-        self._screen = (
-            Launch(screen_one_tile, gpu, **tile).striding if self._is_one_tile else Launch(screen, gpu, **tile).over
-        )
+        launch = Launch(screen_one_tile if self._is_one_tile else screen, gpu, **tile)
+        self._screen = launch.striding if self._is_one_tile else launch.over
         self._judge_partly, self._judge_fully = (
             Launch(judge, gpu, WIDTH=tile["WIDTH"], N=tile["N"], PARTLY=partly, num_warps=8) for partly in (True, False)
         )
@@ -88,6 +86,5 @@ class CudaAssigner:
         self._judge_fully(runs(n), *every, motion, bounds, close_calls)
         if not self._is_one_tile:
             self._settle_pairs.striding(n, block.rows, close_calls, centers.exact, bounds.labels)
-        self._settle.striding(
-            n, block.rows, block.codes, close, centers.exact, centers.codes, self._k, motion, bounds, self.faults
-        )
+        rivals = (centers.exact, centers.codes, self._k, motion)
+        self._settle.striding(n, block.rows, block.codes, close, *rivals, bounds, self.faults)

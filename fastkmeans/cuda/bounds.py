@@ -100,7 +100,6 @@ def judge(
     tl.store(bounds.upper + i, upper, live)
     tl.store(bounds.lower + i, lower, live)
     if ranks.third is not None:
-        tl.store(
-            close_calls.rivals + append(close_calls.pairs, i, live & ~sure & paired), rivals, live & ~sure & paired
-        )
+        pairs = live & ~sure & paired
+        tl.store(close_calls.rivals + append(close_calls.pairs, i, pairs), rivals, pairs)
     append(close_calls.others, i, live & ~sure & ~paired)

@@ -115,9 +115,8 @@ def encode_centers(
     drifts = tl.where(moved, tl.sqrt(tl.sum(squares, 1)).to(tl.float32) * UP + 2.0**-100, 0.0)
     tl.store(motion.drifts + c, drifts)
     moved &= places < k
-    slots = tl.atomic_add(motion.counters, tl.sum(moved.to(tl.int32), 0), sem="relaxed") + tl.cumsum(
-        moved.to(tl.int32), 0
-    )
+    ones = moved.to(tl.int32)
+    slots = tl.atomic_add(motion.counters, tl.sum(ones, 0), sem="relaxed") + tl.cumsum(ones, 0)
     slots = tl.where(moved, slots - 1, k)
     tl.store(motion.center_ids + slots, c)
     encode(centers, c, frame, moving, slots, D, WIDTH, STEP, True)
@@ -164,9 +163,8 @@ def tile_lower_sq(
     """Lower bounds on the squared distances between the codes of held rows and of N of the k centres, from `first`."""
     STEP: tl.constexpr = held.shape[1]
     columns = tl.arange(0, N)
-    entries = (
-        centers.entries + tl.cast(first, tl.int64) * WIDTH + (columns[None, :] * WIDTH + tl.arange(0, STEP)[:, None])
-    )
+    offsets = columns[None, :] * WIDTH + tl.arange(0, STEP)[:, None]
+    entries = centers.entries + tl.cast(first, tl.int64) * WIDTH + offsets
     if STEP == WIDTH:
         dots = tl.dot(held, tl.load(entries))
     else:

@@ -107,22 +107,8 @@ class CudaData(Data):
         """A seeder's labels go unused: the screen that finds them again also gives the rows their bounds."""
         return CudaRun(self._source, self._weights, self._heaviest)
 
-    @on_gpu
-    def variance(self, totals: Totals) -> float:
-        source, means = self._source, _place(totals.means, self.gpu)
-        heaviest = means[int(totals.weights.argmax())][None].clone()
-        if self._weights is None:
-            fractions, offsets = self.gpu.upload(totals.weights / source.n)[:, None], means - heaviest
-            offsets -= (fractions * offsets).sum(0)
-            return float(totals.within_ss.sum() / source.n + (fractions * offsets * offsets).sum().item()) / source.d
-        together, labels = (
-            CudaSums(source, self._weights.sign(), 1.0, heaviest),
-            self.gpu.full(source.n, 0, torch.int32),
-        )
-        for block in source.blocks():
-            together.update(block, labels)
-        whole = together.totals(heaviest, self.gpu.counters())
-        return float(whole.within_ss[0] / whole.weights[0]) / source.d
+    def pool(self, center: Doubles) -> Totals:
+        return CudaRun(self._source, None if self._weights is None else self._weights.sign(), 1.0).assign(center)
 
     @on_gpu
     def predict(self, centers: Doubles) -> Any:

@@ -1,13 +1,13 @@
-"""One GPU: finding it, its room, and the way onto it."""
+"""One GPU: finding it, its memory, copies to and from it, and launches of kernels on it."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from fastkmeans._typing import Array
+from fastkmeans._typing import Array, Function
 
 STAGING_BYTES = 32 * 2**20
 THREADED_BYTES = 4 * 2**20
@@ -15,7 +15,8 @@ USABLE_FRACTION = 0.8  # of free memory; the rest is for centres, totals and the
 MIN_CAPABILITY = (8, 0)  # Triton's own limit
 ZEROS = 1024  # counters cleared by one launch
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+
+RESIDENT_WARPS = 48  # for each processor
 
 
 def find_device(name: str, X: Any) -> torch.device:
@@ -35,7 +36,7 @@ def find_device(name: str, X: Any) -> torch.device:
     return torch.device("cuda", index)
 
 
-def on_gpu(method: Method) -> Method:
+def on_gpu(method: Function) -> Function:
     """Triton launches on the current GPU, whichever holds the arguments."""
 
     @functools.wraps(method)
@@ -43,7 +44,7 @@ def on_gpu(method: Method) -> Method:
         with torch.cuda.device(self.gpu.device):
             return method(self, *args, **kwargs)
 
-    return cast(Method, switched)
+    return cast(Function, switched)
 
 
 def _carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -119,3 +120,30 @@ class Gpu:
             _stage(values[start : start + step], staged)
             piece.copy_(staged, non_blocking=True)
         return out
+
+
+class Launch:
+    """A kernel with its options, launched without Triton's look-up, which takes longer than most of the kernels.
+
+    Every call must pass arguments of the same types and alignment. Constants come last, and as options.
+    """
+
+    def __init__(self, kernel: Any, gpu: Gpu, **options: Any) -> None:
+        self._kernel, self._options = kernel, options
+        self._resident = gpu.processors * RESIDENT_WARPS // options.get("num_warps", 4)
+        self._constants = [options[name] for name in kernel.arg_names if name in options]
+        self._compiled: Any = None
+
+    def __call__(self, programs: int, *args: Any) -> None:
+        if self._compiled is None:
+            self._compiled = self._kernel[(programs,)](*args, **self._options)
+        else:
+            self._compiled[programs, 1, 1](*args, *self._constants)
+
+    def over(self, n: int, *args: Any) -> None:
+        """With a program for every M rows."""
+        self(-(-n // self._options["M"]), *args)
+
+    def striding(self, n: int, *args: Any) -> None:
+        """With enough programs to fill the GPU, for a kernel that strides through a list of up to n rows."""
+        self(min(-(-n // self._options["M"]), self._resident), *args)

@@ -11,8 +11,7 @@ from fastkmeans.cuda import potential as kernels
 from fastkmeans.cuda import tiles
 from fastkmeans.cuda.assigner import CodedCenters
 from fastkmeans.cuda.distances import own_squares
-from fastkmeans.cuda.gpu import on_gpu
-from fastkmeans.cuda.launch import Launch
+from fastkmeans.cuda.gpu import Launch, on_gpu
 from fastkmeans.cuda.lists import Listing, runs
 from fastkmeans.cuda.source import Block, CudaSource
 from fastkmeans.data.protocol import POTENTIAL_BLOCK
@@ -28,9 +27,8 @@ class CudaSeeder:
     def __init__(self, source: CudaSource, weights: torch.Tensor | None) -> None:
         self._source, self.gpu, n = source, source.gpu, source.n
         full = self.gpu.full
-        self._potential = kernels.Potential(
-            full(n, 1, torch.float64), full(n, 0, torch.int32), full(n, 1, torch.int32), weights
-        )
+        squares, labels, marks = full(n, 1, torch.float64), full(n, 0, torch.int32), full(n, 1, torch.int32)
+        self._potential = kernels.Potential(squares, labels, marks, weights)
         self._trials, self._scale = CodedCenters(source, MARKS), source.frame.values[-1:].clone()
         self._sums, self._n_seeds = self.gpu.empty(runs(n), torch.float64), 0
         self._listed, gpu = self.gpu.empty(source.block_rows, torch.int32), self.gpu

@@ -9,8 +9,7 @@ import torch
 from fastkmeans._typing import Doubles
 from fastkmeans.cuda import fixed_point, tiles
 from fastkmeans.cuda.exact import UNFUSED
-from fastkmeans.cuda.gpu import Gpu
-from fastkmeans.cuda.launch import Launch
+from fastkmeans.cuda.gpu import Gpu, Launch
 from fastkmeans.cuda.lists import Listing, runs
 from fastkmeans.cuda.moves import UNCOUNTED, Moves, count_moves, group_moves, place_moves
 from fastkmeans.cuda.source import Block, CudaSource
@@ -77,9 +76,8 @@ class CudaSums:
         # Few different widths mean few compilations.
         bits = 38 if source.n <= 2**24 else 62 - (source.n - 1).bit_length()
         radius = source.frame.radius
-        self._units = _units_above(np.array([[heaviest], [heaviest * radius * radius * FIRST_HEADROOM]])).repeat(
-            k, axis=1
-        )
+        typical = np.array([[heaviest], [heaviest * radius * radius * FIRST_HEADROOM]])
+        self._units = _units_above(typical).repeat(k, axis=1)
         self._fixed = fixed_point.FixedPointSums(
             gpu.full((k, 2, d), 0, torch.int64),
             gpu.full((k, 2, 2), 0, torch.int64),

@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastkmeans._typing import Array, Doubles, Ints, Longs
+from fastkmeans._typing import Array, Doubles, Ints, Longs, Result
 from fastkmeans.capacity import usable_memory
 from fastkmeans.dask.chunks import align_weights, first_rows, map_rows, open_chunk, with_sizes
-from fastkmeans.data.protocol import Access, Data, Result, Seeder, pick_farthest
+from fastkmeans.data.protocol import Access, Data, Seeder, pick_farthest
 from fastkmeans.data.sampling import (
     Guide,
     Offer,
@@ -83,10 +83,8 @@ class Shard:
         with self._run_at(token, centers) as (run, totals):
             return (run.refill(np.array(centers), empty) if len(empty) else None) or totals
 
-    def spread(self, center: Doubles) -> Totals:
-        """The totals of all rows as one cluster, each of positive weight counting once."""
-        (X, d, _, _, access), weights = self._arguments, self._data.weights
-        return open_chunk(X, d, None if weights is None else np.sign(weights), access).start().assign(np.array(center))
+    def pool(self, center: Doubles) -> Totals:
+        return self._data.pool(np.array(center))
 
     def offer(self, size: int, seed: int, guide: Guide | None) -> Offer:
         data = self._data
@@ -124,9 +122,8 @@ class DaskRun:
         """They are lazy, since most descents of a fit never need theirs."""
         parts = iter(self._data.tasks(Shard.labels, self._token, self._centers))
         empty = np.empty(0, np.int32)
-        return da.concatenate(
-            [da.from_delayed(next(parts), (n,), meta=empty) if n else empty for n in self._data.sizes]
-        )
+        chunks = [da.from_delayed(next(parts), (n,), meta=empty) if n else empty for n in self._data.sizes]
+        return da.concatenate(chunks)
 
     def assign(self, centers: Doubles) -> Totals:
         tasks = self._data.tasks(Shard.assign, self._token, centers)
@@ -142,11 +139,8 @@ class DaskRun:
         order = np.argsort(-distances, kind="stable")[: min(len(empty), np.count_nonzero(distances))]
         if not len(order):
             return None
-        given = [empty[: len(order)][owners[order] == s] for s in range(len(found))]
-        tasks = [
-            _call(Shard.refill, shard, self._token, centers, part)
-            for shard, part in zip(self._data.shards, given, strict=True)
-        ]
+        ids = [empty[: len(order)][owners[order] == s] for s in range(len(found))]
+        tasks = [_call(Shard.refill, shard, self._token, centers, ids[s]) for s, shard in enumerate(self._data.shards)]
         return merge_totals(dask.compute(*tasks), centers)
 
 
@@ -193,10 +187,8 @@ class DaskData(Data):
     def tasks(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         # An argument that is a task of its own reaches each worker once, but costs a round of scheduling.
         large = [isinstance(arg, np.ndarray) and arg.nbytes * len(self.shards) > INLINE_BYTES for arg in args]
-        arguments = [
-            dask.delayed(arg, traverse=False) if apart else arg for arg, apart in zip(args, large, strict=True)
-        ]
-        return [_call(method, shard, *arguments) for shard in self.shards]
+        passed = [dask.delayed(arg, traverse=False) if apart else arg for arg, apart in zip(args, large, strict=True)]
+        return [_call(method, shard, *passed) for shard in self.shards]
 
     def each(self, method: Callable[..., Result], *args: Any) -> tuple[Result, ...]:
         return dask.compute(*self.tasks(method, *args), optimize_graph=False)
@@ -229,11 +221,12 @@ class DaskData(Data):
     def start(self, labels: Any = None) -> DaskRun:
         return DaskRun(self)
 
-    def variance(self, totals: Totals) -> float:
-        if self._weights is not None:
-            heaviest = totals.means[[totals.weights.argmax()]]
-            totals = merge_totals(self.each(Shard.spread, heaviest), heaviest)
-        return totals.variance
+    @property
+    def is_weighted(self) -> bool:
+        return self._given_weights is not None
+
+    def pool(self, center: Doubles) -> Totals:
+        return merge_totals(self.each(Shard.pool, center), center)
 
     def predict(self, centers: Doubles) -> da.Array:
         return self._map(lambda data: data.predict(centers), np.int32, ())

@@ -53,9 +53,7 @@ class CosineRun:
         means *= 1 / lengths[:, None]
         self._means = means
         shifts = np.where(lost, 0, np.maximum(totals.shifts - (1 - lengths) ** 2, 0) / lengths)
-        return Totals(
-            means, totals.weights, totals.within_ss / (1 + lengths), totals.inertias / 2, shifts, totals.labels_changed
-        )
+        return totals._replace(within_ss=totals.within_ss / (1 + lengths), inertias=totals.inertias / 2, shifts=shifts)
 
 
 class CosineData(Data):
@@ -81,7 +79,10 @@ class CosineData(Data):
         return CosineRun(self._rows.start(labels), self._zero_rows)
 
     def variance(self, totals: Totals) -> float:
-        return self._rows.variance(self._rows.start().assign(np.array(totals.means[:1])))
+        return self.pool(np.array(totals.means[:1])).variance
+
+    def pool(self, center: Doubles) -> Totals:
+        return self._rows.pool(center)
 
     def predict(self, centers: Doubles) -> Any:
         labels = self._rows.predict(directions(centers))

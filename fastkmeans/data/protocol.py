@@ -1,17 +1,16 @@
 """What the algorithms ask of data. Labels and bounds stay with the rows; only O(kd) numbers cross."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fastkmeans._typing import Doubles, Ints, Longs
+from fastkmeans._typing import Doubles, Ints, Longs, Result
 from fastkmeans.data.sampling import Guide, Sample, draw_sample
 from fastkmeans.data.totals import Totals
 from fastkmeans.data.weights import weighted_sum
 
 POTENTIAL_BLOCK = 256  # rows whose terms a seeder adds up first; back ends that agree on this choose the same seeds
-Result = TypeVar("Result")
 
 
 class Access(NamedTuple):
@@ -106,6 +105,14 @@ class Data(Protocol):
 
     def variance(self, totals: Totals) -> float:
         """The mean variance of the columns over rows of positive weight, given the totals of any assignment."""
+        return (self.pool(np.asarray(totals.means)[[totals.weights.argmax()]]) if self.is_weighted else totals).variance
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None
+
+    def pool(self, center: Doubles) -> Totals:
+        """The totals of all rows as one cluster, in which each row of positive weight counts once."""
 
     def predict(self, centers: Doubles) -> Any: ...
 

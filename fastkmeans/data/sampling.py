@@ -94,9 +94,8 @@ def draw_sample(
 ) -> Sample:
     """Up to `size` of n rows. Equal weights draw the rows that no weights do, without a priority for each."""
     if boosts is not None or (weights is not None and not 0 < weights[0] == weights.min() == weights.max()):
-        return accept_offer(
-            make_offer(np.ones(n) if weights is None else weights, boosts, 0, size, draw_seed(random)), size
-        )
+        offer = make_offer(np.ones(n) if weights is None else weights, boosts, 0, size, draw_seed(random))
+        return accept_offer(offer, size)
     indices = np.arange(n) if size >= n else np.sort(random.choice(n, size, replace=False, shuffle=False))
     return Sample(indices, None if weights is None else weights[indices])
 

@@ -35,10 +35,10 @@ class Totals(NamedTuple):
     def variance(self) -> float:
         """The weighted variance of all rows, averaged over the columns."""
         weight = np.add.reduce(self.weights)
-        offsets = self.means - self.means[self.weights.argmax()]
+        offsets = (means := np.asarray(self.means)) - means[self.weights.argmax()]  # a GPU's are fetched here
         offsets -= np.einsum("c,cj->j", self.weights, offsets) / weight
         between = np.add.reduce(self.weights * squared_norms(offsets))
-        return float((np.add.reduce(self.within_ss) + between) / weight) / self.means.shape[1]
+        return float((np.add.reduce(self.within_ss) + between) / weight) / means.shape[1]
 
 
 def as_totals(means: Doubles, summary: Doubles, labels_changed: bool) -> Totals:

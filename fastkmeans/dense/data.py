@@ -139,12 +139,9 @@ class DenseData(LocalData):
     def start(self, labels: Ints | None = None) -> DenseRun:
         return DenseRun(self._source, self.weights, labels, reused=self._access.reused)
 
-    def variance(self, totals: Totals) -> float:
-        if self.weights is not None:
-            together = np.zeros(self.shape[0], np.int32)
-            heaviest = totals.means[[totals.weights.argmax()]]
-            totals = DenseRun(self._source, np.sign(self.weights), together, reused=False).assign(heaviest)
-        return totals.variance
+    def pool(self, center: Doubles) -> Totals:
+        counts, labels = None if self.weights is None else np.sign(self.weights), np.zeros(self.shape[0], np.int32)
+        return DenseRun(self._source, counts, labels, reused=False).assign(center)
 
     def predict(self, centers: Doubles) -> Ints:
         return Assigner(self._source).label(centers)

@@ -69,6 +69,5 @@ def own_distances(job: Longs, rows: Rows, centers: Doubles, labels: Ints, out: D
 
 def measure_own(source: Source, centers: Doubles, labels: Ints, squares: Doubles, block: Rows | None = None) -> None:
     """Run `own_distances` on one block, or on all."""
-    source.run(
-        source.task(own_distances), (centers, labels, squares), 1024, source.exact_cost + source.read_cost, block
-    )
+    cost = source.exact_cost + source.read_cost
+    source.run(source.task(own_distances), (centers, labels, squares), 1024, cost, block)

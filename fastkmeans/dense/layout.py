@@ -10,7 +10,7 @@ ROWS_AT_ONCE = 16  # rows that are written together, so that their lines stay in
 
 
 @threaded
-def copy_transposed(job: Longs, columns: Array, first: int, out: Array) -> int:
+def copy_transposed(job: Longs, columns: Array, first: int, out: Array) -> None:
     """Write out[i, j] = columns[j, first + i]."""
     d, n = columns.shape
     for lo, hi in claim_ranges(job):
@@ -21,11 +21,10 @@ def copy_transposed(job: Longs, columns: Array, first: int, out: Array) -> int:
                 prefetch(columns, j * n + first + start + 2 * ROWS_AT_ONCE + ROWS_AT_ONCE // 2)
                 for i in range(start, stop):
                     put(out, i * d + j, get(columns, j * n + first + i))
-    return 0
 
 
 @threaded
-def copy_rows(job: Longs, table: Array, indices: Longs, out: Array) -> int:
+def copy_rows(job: Longs, table: Array, indices: Longs, out: Array) -> None:
     """Write out[i] = table[indices[i]], for rows of at least CACHE_LINE bytes and indices that are in range."""
     width, ahead = table.shape[1], rows_ahead(table)
     for lo, hi in claim_ranges(job):
@@ -34,4 +33,3 @@ def copy_rows(job: Longs, table: Array, indices: Longs, out: Array) -> int:
             for j in range(0, width, CACHE_LINE):
                 at = minimum(j, width - CACHE_LINE)
                 store(out, i * width + at, load(table, get(indices, i) * width + at, CACHE_LINE))
-    return 0

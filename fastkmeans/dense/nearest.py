@@ -203,11 +203,8 @@ def nearest_centers(source: Source, centers: Doubles, count: int) -> tuple[Doubl
 
 
 def rank_centers(source: Source, centers: Doubles, count: int, plan: Plan) -> Ranking:
-    ranking, k, batch = (
-        Ranking(*new_ranking(source.n, count)),
-        len(centers),
-        round_up(min(source.n, RANKED_ROWS), TILE_ROWS),
-    )
+    ranking, k = Ranking(*new_ranking(source.n, count)), len(centers)
+    batch = round_up(min(source.n, RANKED_ROWS), TILE_ROWS)
     args: tuple[Any, ...]
     if plan.kind == DIRECT:
         task, args = source.task(rank_directly, partial(_new_own, count)), (centers, ranking)

@@ -30,7 +30,7 @@ class Segments(NamedTuple):
 
 
 @threaded
-def sum_distances(job: Longs, rows: Rows, segments: Segments, out: Doubles, staged: Array) -> int:
+def sum_distances(job: Longs, rows: Rows, segments: Segments, out: Doubles, staged: Array) -> None:
     """Write out[run, row]: the sum of the row's distances to the points of each run. `staged` holds one tile."""
     for lo, hi in claim_ranges(job):
         for first in range(lo, hi, TILE_ROWS):
@@ -46,18 +46,14 @@ def sum_distances(job: Longs, rows: Rows, segments: Segments, out: Doubles, stag
                     if i < hi:
                         put(out, run * out.shape[1] + i, total(convert(lanes, out)))
                     i += 1
-    return 0
 
 
 def _working_dtype(source: Source) -> type[np.floating]:
     """float32 for data that is no wider, if its squares are far from both ends of that range."""
     if source.dtype == np.float64 or source.X.dtype.kind != "f":
         return np.float64
-    return (
-        np.float32
-        if max(-float(source.X.min()), float(source.X.max())) < 1e15 and source.frame.scale < 1e9
-        else np.float64
-    )
+    peak = max(-float(source.X.min()), float(source.X.max()))
+    return np.float32 if peak < 1e15 and source.frame.scale < 1e9 else np.float64
 
 
 def distance_sums(source: Source, labels: Longs) -> Iterator[Doubles]:
@@ -77,10 +73,8 @@ def distance_sums(source: Source, labels: Longs) -> Iterator[Doubles]:
         slots, limits = firsts[start:stop, None] + np.arange(LANES), ends[start:stop, None]
         panels = lay_out(source.take(order[np.minimum(slots, limits - 1).ravel()]), dtype).panels
         runs = np.cumsum(np.bincount(owners[start:stop] - owners[start]))
-        segments, sums = (
-            Segments(panels, (slots < limits).astype(dtype).ravel(), runs),
-            np.empty((len(runs), source.n)),
-        )
+        segments = Segments(panels, (slots < limits).astype(dtype).ravel(), runs)
+        sums = np.empty((len(runs), source.n))
         source.run(task, (segments, sums), 256, len(panels) * (d + 10) * panels.itemsize / 5)
         if not sums.max() < np.inf:
             raise NotFiniteError

@@ -1,17 +1,19 @@
-"""The choice of a screen, from the shape, the CPU's costs and the outlook for close calls.
+"""The choice of a screen, from the shape, the CPU's costs and the close calls that a few rows foretell.
 
 Every screen gives the same labels, so a poor choice costs only time. Costs here are those of one row in one pass.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fastkmeans._typing import Doubles
 from fastkmeans.dense.costs import COSTS, hamerly_cost, plain_cost, yinyang_cost
+from fastkmeans.dense.distances import all_distances
 from fastkmeans.dense.hamerly.screen import caches_rows, count_pivots, exponion_grain
 from fastkmeans.dense.hamerly.tiles import STRIP
-from fastkmeans.dense.outlook import MIN_EXPONION_CENTERS, Outlook, foresee
+from fastkmeans.dense.islands import find_islands
 from fastkmeans.dense.plain import plain_dtype
 from fastkmeans.dense.screen import (
     DIRECT,
@@ -29,8 +31,25 @@ from fastkmeans.dense.screen import (
 )
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import int8_usable
-from fastkmeans.rounding import MAX_INTEGER_COLUMNS, MAX_SCREENED_COLUMNS
+from fastkmeans.rounding import (
+    FRAME_SLACK,
+    GRID_NORM_ERROR,
+    GRID_RADIUS,
+    MAX_CODED_SQ,
+    MAX_INTEGER_COLUMNS,
+    MAX_SCREENED_COLUMNS,
+    product_slack,
+)
+from fastkmeans.simd.arrays import squared_norms
 from fastkmeans.simd.target import LANES, PANEL
+
+MIN_INTEGER_VALUES = 40  # of the centres; with fewer, float32 is as quick as an integer screen
+MIN_GRID_ROWS = 300  # fewer do not repay looking over the centres and rounding them to a grid
+MIN_EXPONION_CENTERS = 24  # with fewer, grouping the rows costs more than it can save
+MIN_PRODUCT_COLUMNS = 8  # with fewer, Yinyang's screen loses whatever its close calls
+MANY_RIVALS = 4  # for each row; with fewer, close calls cost less than splitting the rows into islands could save
+FAR_CENTER = 8  # times the size of a typical row
+STRIP_BALL = 2.8  # the radius of a ball in distances of a typical row, since a strip uses that of its farthest
 
 # What bounds typically leave to do, averaged over 20 iterations.
 STALE_FRACTION = 0.75  # of the rows, after Hamerly's bounds
@@ -41,7 +60,64 @@ BATCHES = 10  # over which a batched screen's setting up is spread
 SWITCH_GAIN = 1.5  # by which another screen must be cheaper, since a change loses the bounds
 
 
-def _plain_cost(source: Source, k: int) -> float:
+class Outlook(NamedTuple):
+    """What a row will need, on average. The defaults are typical of well-behaved data."""
+
+    in_ball: float  # the centres that Exponion must meet
+    int16: float = 0.2  # the float64 distances after each integer screen
+    int8: float = 1.0
+    products: float = 0.0  # the same after float32 products, which are coarse for rows far from the origin
+    differences: float = 0.0  # and after float32 differences, which are coarse only much farther out
+    islands: Doubles | None = None  # a row of each, if there are several and the screens leave many close calls
+
+
+def _count_rivals(values: Doubles, error: Doubles | float) -> float:
+    counts = (values - error <= (values + error).min(axis=1, keepdims=True)).sum(axis=1)
+    return float(np.where(counts > 1, counts, 0).mean())
+
+
+def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
+    """Apply typical sizes of each screen's errors to the true distances of the probes."""
+    (k, d), probes = centers.shape, source.probes
+    gaps = all_distances(Source(probes, 1, reused=False), centers, np.float64)
+    to_own = (gaps if labelled else gaps[:, :: k // count_pivots(k) or 1]).min(axis=1, keepdims=True)
+    in_ball = float((gaps < STRIP_BALL * to_own).sum(axis=1).mean())
+
+    offsets = np.vstack([probes, centers]) - source.center_frame.origin[:d]
+    lengths, peaks = np.sqrt(squared_norms(offsets)), np.abs(offsets).max(axis=1)
+    # Rounding moves a column by 12^-0.5 units in root mean square, and a row is allowed GRID_COLUMN_ERROR.
+    unit = max(lengths.max(), source.row_radius / source.frame.scale) / GRID_RADIUS
+    residuals, rows = peaks * (d / 12) ** 0.5 / 127, len(probes)
+    in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
+    int16, int8 = _count_rivals(gaps, unit * (0.8 * d**0.5 + GRID_NORM_ERROR)), _count_rivals(gaps**2, in_codes)
+    if max(int16, int8 * (d >= MIN_PRODUCT_COLUMNS)) <= MANY_RIVALS:  # float32 is finer than either
+        return Outlook(in_ball, int16, int8)
+    norms = np.where((lengths * source.frame.scale) ** 2 < MAX_CODED_SQ, lengths**2, np.inf)
+    products = _count_rivals(gaps**2, product_slack.py_func(d) * np.add.outer(norms[:rows], norms[rows:]))  # type: ignore[attr-defined]
+    differences = _count_rivals(gaps, FRAME_SLACK * lengths[:rows, None])
+    islands = probes[:1] if source.is_island else find_islands(probes, np.median(np.partition(gaps, 1, axis=1)[:, 1]))
+    return Outlook(in_ball, int16, int8, products, differences, islands if len(islands) > 1 else None)
+
+
+def _foresee(source: Source, centers: Doubles, passes: int, *, labelled: bool) -> Outlook:
+    """The more work lies ahead, the closer a look it repays."""
+    k, d = centers.shape
+    work = source.n * passes * hamerly_cost(d, k)
+    if k * d <= MIN_INTEGER_VALUES or work <= COSTS.setup:
+        return Outlook(k, int16=np.inf, int8=np.inf)
+    if source.n * passes < MIN_GRID_ROWS:
+        return Outlook(k, int16=np.inf)
+    if work <= COSTS.probing * (1 if k >= MIN_EXPONION_CENTERS else 10) + COSTS.probing_value * k * d:
+        # Centres that chase outliers make a grid too coarse for the other rows. They may also mean islands, which can
+        # make a pass ten times slower, so they get a closer look sooner.
+        far = np.abs(centers - source.frame.origin[:d]).max() * source.frame.scale > FAR_CENTER
+        if not far or work <= 3 * COSTS.probing + COSTS.probing_value / 10 * k * d:
+            return Outlook(k, int16=np.inf) if far else Outlook(k)
+    with np.errstate(all="ignore"):
+        return _observe(source, centers, labelled=labelled)
+
+
+def estimate_plain(source: Source, k: int) -> float:
     return plain_cost(source.d, k, float64=plain_dtype(source) is np.float64) + source.read_cost
 
 
@@ -79,36 +155,32 @@ def estimate(source: Source, k: int, outlook: Outlook, usage: Usage) -> dict[Kin
         costs[YINYANG_INT8] = fraction * (yinyang_cost(d, met, int8=True) + coding + settling)
     if outlook.islands is not None:  # each gets a screen that has no bounds, but most of the time fewer centres
         count = len(outlook.islands)
-        splitting = COSTS.island_row + 3 * read + _plain_cost(source, count) + 4 * count * COSTS.setup / source.n
+        splitting = COSTS.island_row + 3 * read + estimate_plain(source, count) + 4 * count * COSTS.setup / source.n
         costs[ISLANDS] = splitting + min(estimate(source, k * 3 // 4 + 1, Outlook(k), Usage()).values())
     return {kind: cost for kind, cost in costs.items() if not kind.quantized} if d > MAX_INTEGER_COLUMNS else costs
 
 
 def plan(source: Source, centers: Doubles, usage: Usage, current: Kind | None = None) -> Plan:
     """The cheapest screen for this usage. The `current` one is kept unless another is far cheaper."""
-    n, (k, d) = source.n, centers.shape
+    n, (k, d), laying_out = source.n, centers.shape, COSTS.setup_value * centers.size
     simple = Plan(DIRECT, k * source.exact_cost + source.read_cost)
     if k == 1 or n < 8 or d > MAX_SCREENED_COLUMNS:
         return simple
-    once, least = (
-        usage.passes == 1 and not (usage.iterated or usage.batched),
-        simple.cost,
-    )  # with its part of the set-up
+    once = usage.passes == 1 and not (usage.iterated or usage.batched)
+    least = simple.cost  # with its part of the setting up
     if once:
-        tile = _plain_cost(source, k)
-        whole = (
-            tile * (REPEATED_FRACTION if usage.repeated else 1) + (COSTS.plain_setup + COSTS.setup_value * k * d) / n
-        )
+        tile = estimate_plain(source, k)
+        whole = tile * (REPEATED_FRACTION if usage.repeated else 1) + (COSTS.plain_setup + laying_out) / n
         simple, least = (Plan(PLAIN, tile), whole) if whole < least else (simple, least)
     # Looking at the rows is much of setting a screen up, so first see whether any could win at its best.
-    setup = (COSTS.setup + COSTS.setup_value * k * d) / (n * (BATCHES / 2 if usage.iterated or usage.batched else 1))
+    setup = (COSTS.setup + laying_out) / (n * (BATCHES / 2 if usage.iterated or usage.batched else 1))
     tile = hamerly_cost(d, min(k, PANEL), int16=True) + source.read_cost
     if least < setup + tile * (BY_CENTER_FRACTION if usage.iterated else 1):
         return simple
     setup = (COSTS.setup + COSTS.coded_setup_value * k * d) / n
     if once and least < setup + min(estimate(source, k, Outlook(k / 4, 0, 0), usage).values()):
         return simple
-    outlook = foresee(source, centers, BATCHES if usage.batched else usage.passes, labelled=usage.iterated)
+    outlook = _foresee(source, centers, BATCHES if usage.batched else usage.passes, labelled=usage.iterated)
     costs = estimate(source, k, outlook, usage)
     kind = min(costs, key=costs.__getitem__)
     kind = current if current in costs and costs[current] < SWITCH_GAIN * costs[kind] else kind

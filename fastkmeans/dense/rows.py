@@ -35,9 +35,8 @@ def _emit_from_float16(builder: ir.IRBuilder, raw: ir.Value) -> ir.Value:
     if HAS_FLOAT16:
         return builder.fpext(builder.bitcast(raw, ir.VectorType(ir.HalfType(), lanes)), floats)
     # LLVM would call a runtime routine that Numba does not link, so move the fields and rebias by a product.
-    moved = builder.and_(
-        builder.shl(builder.sext(raw, integers), integers([13] * lanes)), integers([-0x70002000] * lanes)
-    )
+    moved = builder.shl(builder.sext(raw, integers), integers([13] * lanes))
+    moved = builder.and_(moved, integers([-0x70002000] * lanes))
     exponent = integers([0x0F800000] * lanes)
     special = builder.icmp_signed("==", builder.and_(moved, exponent), exponent)
     moved = builder.select(special, builder.or_(moved, integers([0x7F800000] * lanes)), moved)

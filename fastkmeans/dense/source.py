@@ -39,15 +39,11 @@ class Source:
         self.X, self.n_jobs, self.factors = X, n_jobs, factors
         self.n, self.d = X.shape
         self.nbytes, in_numpy = self.n * self.d * X.dtype.itemsize, isinstance(X, np.ndarray)
-        self.streamed = not in_numpy or (
-            self.nbytes > BLOCK_BYTES and is_mapped(X) and self.nbytes > usable_memory() / 2
-        )
-        self.budget = (
-            min(max(self.nbytes // 2, MIN_BUDGET), usable_memory() // 8)
-            if self.streamed
-            else max(self.nbytes, MIN_BUDGET)
-        )
-        self.budget = self.budget if memory is None else memory
+        large_map = self.nbytes > BLOCK_BYTES and is_mapped(X)
+        self.streamed = not in_numpy or (large_map and self.nbytes > usable_memory() / 2)
+        if memory is None and self.streamed:
+            memory = min(max(self.nbytes // 2, MIN_BUDGET), usable_memory() // 8)
+        self.budget = max(self.nbytes, MIN_BUDGET) if memory is None else memory
         self.codes: Codes | None = None  # X in int8, once a screen has asked for it
         self.is_island = False  # if so, it is not split into islands again
         self._whole: Rows | None = None
@@ -166,8 +162,5 @@ class Source:
     @property
     def read_cost(self) -> float:
         """The cost of fetching one row from memory, or from the cache if X is small."""
-        return float(
-            self.d
-            * self.dtype.itemsize
-            * (COSTS.memory_byte if self.nbytes > COSTS.cached_bytes else COSTS.cached_byte)
-        )
+        byte = COSTS.memory_byte if self.nbytes > COSTS.cached_bytes else COSTS.cached_byte
+        return self.d * self.dtype.itemsize * byte

@@ -192,7 +192,7 @@ def forget(flags: Doubles, counted: Ints) -> None:
 
 
 @threaded
-def blend(job: Longs, means: Doubles, weights: Doubles, absorbed: Doubles, centers: Doubles) -> int:
+def blend(job: Longs, means: Doubles, weights: Doubles, absorbed: Doubles, centers: Doubles) -> None:
     """Move each claimed centre, which stands for an `absorbed` weight, to its mean with these rows."""
     d = centers.shape[1]
     for lo, hi in claim_ranges(job):
@@ -203,7 +203,6 @@ def blend(job: Longs, means: Doubles, weights: Doubles, absorbed: Doubles, cente
                 center, mean = load_where(centers, c * d + j, inside), load_where(means, c * d + j, inside)
                 mean = fma(mean - center, weight / (weight + before), center) if before > 0 else mean
                 store_where(centers, c * d + j, mean, inside)
-    return 0
 
 
 class RunningSums:
@@ -214,12 +213,8 @@ class RunningSums:
     ) -> None:
         self._source, self._weights, self._labels = source, weights, labels
         k, width = len(centers), round_up(source.d, 8)
-        stripes = min(
-            MAX_STRIPES,
-            MAX_STRIPED_VALUES // (k * (width + TALLIES)),
-            source.n // max(32 * k, STRIPE_RUN),
-        )
-        stripes = 1 << max(stripes, 1).bit_length() - 1
+        fitting, worthwhile = MAX_STRIPED_VALUES // (k * (width + TALLIES)), source.n // max(32 * k, STRIPE_RUN)
+        stripes = 1 << max(min(MAX_STRIPES, fitting, worthwhile), 1).bit_length() - 1  # a power of two
         anchors = aligned((k, width), np.float64, 0)
         anchors[:, : source.d] = centers
         entries = aligned((stripes, k, width + TALLIES), np.float64, 0)

@@ -100,9 +100,8 @@ def merge_pairs(clusters: WardClusters, count: int, costs: Doubles, partners: Lo
     while count > 0 and searches > 0:
         lowest, a = np.inf, -1
         for c in range(weights.size):
-            lowest, a = (
-                (get(costs, c), c) if _counts(clusters, c) and (a < 0 or get(costs, c) < lowest) else (lowest, a)
-            )
+            if _counts(clusters, c) and (a < 0 or get(costs, c) < lowest):
+                lowest, a = get(costs, c), c
         b = get(partners, a)
         if b < 0:
             lowest, searches = np.inf, searches - 1

@@ -92,15 +92,17 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     cluster_centers_: Array
 
     def predict(self, X: ArrayLike) -> Any:
-        """Find the nearest centre of each row, exactly; the lowest index wins a tie.
+        """Find the nearest centre of each row. The answer is exact, and the lowest index wins a tie.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to label, with the columns that the fit saw.
 
         Returns
         -------
         labels : int32 array of shape (n_samples,)
+            The index of each row's nearest centre.
         """
         fitted, access = vars(self), self._reading()
         if is_plain(X) and "feature_names_in_" not in fitted and not access.cosine and access.device == "cpu":
@@ -112,16 +114,17 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             return data.predict(centers)
 
     def transform(self, X: ArrayLike) -> Any:
-        """Give the distance from each row to each centre: Euclidean, or 1 - cosine for that metric.
+        """Give the distance from each row to each centre. It is Euclidean, or 1 - cosine if the metric is "cosine".
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to measure, with the columns that the fit saw.
 
         Returns
         -------
         distances : array of shape (n_samples, n_clusters)
-            float32 if X and the centres both are, else float64.
+            They are float32 if X and the centres both are, and otherwise float64.
         """
         with self._open(X, self._reading()) as (rows, data, centers):
             published = result_dtype(np.asarray(to_host(self.cluster_centers_)))
@@ -132,16 +135,24 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to look up, with the columns that the fit saw.
         n : int, default=1
-            At most the number of centres.
+            How many centres to find for each row. It may not exceed the number of centres.
 
         Returns
         -------
         distances : float64 array of shape (n_samples, n)
             What `transform` would give for those centres, nearest first.
         indices : int64 array of shape (n_samples, n)
-            The lower index comes first on a tie.
+            Those centres. The lower index comes first on a tie.
+
+        Examples
+        --------
+        >>> from fastkmeans import KMeans
+        >>> distances, indices = KMeans.from_centers([[0], [10], [4]]).nearest([[3]], n=2)
+        >>> distances.tolist(), indices.tolist()
+        ([[1.0, 3.0]], [[2, 0]])
         """
         check_parameters("nearest", {"n": n}, {"n": COUNT})
         with self._open(X, self._reading()) as (_, data, centers):
@@ -150,27 +161,61 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
             return data.nearest(centers, int(n))
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """Give the opposite of the inertia of X.
+        """Measure how well the centres serve these rows. Higher is better.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to score, with the columns that the fit saw.
         y : ignored
+            It is there for scikit-learn's pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
 
         Returns
         -------
         score : float
+            Minus the inertia of X.
         """
         with self._open(X, self._reading(), sample_weight) as (_, data, centers):
             return -data.inertia(centers)
 
     def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
-        """Fit, and return `labels_`."""
+        """Find the centres, and return the cluster of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to cluster.
+        y : ignored
+            It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+
+        Returns
+        -------
+        labels : int32 array of shape (n_samples,)
+            The same as `labels_`.
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
-        """Fit, and return the distances from X to the centres."""
+        """Find the centres, and return the distance from each row to each of them.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to cluster.
+        y : ignored
+            It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+
+        Returns
+        -------
+        distances : array of shape (n_samples, n_clusters)
+            The same as `transform(X)`.
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def __sklearn_tags__(self) -> Tags:
@@ -220,11 +265,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         centers, rows = self._checked_centers(copy=copy), check_rows(X, self, reset=False)
         check_width(rows, centers)
         with locating(rows, X):
-            yield (
-                rows,
-                open_data(rows, sample_weight, access._replace(names=column_names(X)) if is_lazy(X) else access),
-                centers,
-            )
+            access = access._replace(names=column_names(X)) if is_lazy(X) else access
+            yield rows, open_data(rows, sample_weight, access), centers
 
     def _count_starts(self, default: int) -> int:
         """Resolve `n_init`; `default` is for "auto" with a cheap, random `init`."""

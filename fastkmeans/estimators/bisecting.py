@@ -16,27 +16,70 @@ from fastkmeans.estimators.parameters import CALLABLE, COUNT, RULES, make_random
 
 
 class BisectingKMeans(CenterModel):
-    """K-means by repeated splits in two.
+    """K-means by repeated splits in two, which is quick for many clusters and seldom leaves a tiny one.
 
-    The centres are the leaves of the tree of splits, from left to right. Every row is then labelled with the nearest
-    of them, which lowers the inertia; scikit-learn labels by walking down the tree.
+    It starts with all rows in one cluster, and splits a cluster with 2-means until there are enough. Every row is then
+    labelled with the nearest centre, which lowers the inertia. scikit-learn instead walks down the tree of splits.
 
     Parameters
     ----------
-    n_clusters, random_state, verbose, copy_x, algorithm, n_jobs
-        As in `KMeans`.
+    n_clusters : int, default=8
+        The number of clusters to find.
     init : {"k-means++", "random"} or callable, default="random"
+        How the two first centres of each split are chosen. "k-means++" draws rows that lie far apart, and "random"
+        draws rows by weight alone. A callable is called as `init(X, 2, random_state=...)` with the cluster's rows.
     n_init : int, default=1
+        How many times each split is tried. The try with the lowest inertia wins.
+    random_state : int, RandomState, Generator or None, default=None
+        The source of the random draws that choose the first centres.
+        Pass an int to get the same result on every call. None uses NumPy's global generator.
     max_iter : int, default=300
+        The most iterations that one split may make.
+    verbose : int, default=0
+        If it is not 0, print the inertia of every iteration and the centres of every split.
     tol : float, default=1e-4
-        These four are for each split. `tol` is a share of the split cluster's variance, summed over the columns.
+        A split ends when the squared moves of its centres add up to at most `tol` times the variance of the cluster,
+        summed over the columns.
+    copy_x : bool, default=True
+        This is accepted for compatibility with scikit-learn and has no effect, because X is never written to.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        This is accepted for compatibility with scikit-learn. Both give the same result, and the quickest way to
+        skip distances is chosen for you.
     bisecting_strategy : {"biggest_inertia", "largest_cluster"}, default="biggest_inertia"
-        Which cluster to split next: that of the largest inertia, or of the largest total weight.
+        Which cluster to split next: the one with the largest inertia, or the one with the largest total weight.
+    n_jobs : int or None, default=None
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_features_in_, feature_names_in_
-        As in `KMeans`.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres. They are float32 if X is, and otherwise float64.
+        They are the leaves of the tree of splits, from left to right.
+    labels_ : int32 array of shape (n_samples,)
+        The cluster of each row, which always equals `predict(X)`.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_features_in_ : int
+        The number of columns that the fit saw.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names. It exists only if X was a data frame whose column names are all strings.
+
+    See Also
+    --------
+    KMeans : Moves all centres together, and usually ends at a lower inertia.
+
+    References
+    ----------
+    .. [1] M. Steinbach, G. Karypis and V. Kumar, "A comparison of document clustering techniques", KDD Workshop
+       on Text Mining, 2000.
+
+    Examples
+    --------
+    >>> from fastkmeans import BisectingKMeans
+    >>> model = BisectingKMeans(3, random_state=0).fit([[0], [2], [10], [12], [50], [52]])
+    >>> sorted(model.cluster_centers_.ravel().tolist())
+    [1.0, 11.0, 51.0]
     """
 
     _rules: ClassVar = {
@@ -74,7 +117,23 @@ class BisectingKMeans(CenterModel):
         self.n_jobs = n_jobs
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centres. The parameters are those of `KMeans.fit`, with X in memory."""
+        """Find the centres.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to cluster. They must be in memory or memory-mapped.
+        y : ignored
+            It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+            A row of weight 0 gets a label and has no other effect.
+
+        Returns
+        -------
+        self : BisectingKMeans
+            The fitted model. If the fit fails or is interrupted, the model stays as it was.
+        """
         with self._fitting(X) as rows:
             access, random = self._access(reused=True), make_random(self.random_state)
             rows, columns = self._columns_to_fit(require_in_memory(rows, "BisectingKMeans"), self.n_clusters, access)

@@ -5,6 +5,7 @@ NaN and infinity in X are the exception: kernels are safe with them and report t
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -110,12 +111,8 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     if isinstance(X, np.ma.MaskedArray) and X.ndim == 2 and np.ma.is_masked(X) and (found := first_bad_value(X)):
         raise found.error(None)
     dtype = None if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" else KEPT_DTYPES
-    options = {"dtype": dtype, "ensure_all_finite": False, "accept_sparse": "csr"}
-    X = (
-        check_array(X, input_name="X", **options)
-        if estimator is None
-        else validate_data(estimator, X, reset=reset, **options)
-    )
+    check = partial(validate_data, estimator, reset=reset) if estimator else partial(check_array, input_name="X")
+    X = check(X, dtype=dtype, ensure_all_finite=False, accept_sparse="csr")
     return X if isinstance(X, np.ndarray) else canonical(X)
 
 
@@ -205,6 +202,5 @@ def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
         from fastkmeans.dask.data import DaskData
 
         return DaskData(X, sample_weight, access)
-    return open_rows(
-        SparseData if sparse.issparse(X) else DenseData, X, check_weights(to_host(sample_weight), X.shape[0]), access
-    )
+    weights = check_weights(to_host(sample_weight), X.shape[0])
+    return open_rows(SparseData if sparse.issparse(X) else DenseData, X, weights, access)

@@ -1,4 +1,4 @@
-"""KMeans, and the two functions that go with it."""
+"""KMeans."""
 
 import warnings
 from typing import Any, Self
@@ -8,24 +8,15 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
-from fastkmeans._typing import Array, Longs, Random
+from fastkmeans._typing import Random
 from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
-from fastkmeans.algorithms.seeding import choose_seeds, spawn
+from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.subsample import fit_on_subsample, training_rows
-from fastkmeans.capacity import require_tables
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.estimators.base import CenterModel
-from fastkmeans.estimators.inputs import (
-    check_centers,
-    check_enough_rows,
-    check_rows,
-    like_rows,
-    open_data,
-    result_dtype,
-)
-from fastkmeans.estimators.locating import locating
+from fastkmeans.estimators.inputs import check_centers, like_rows, open_data, result_dtype
 from fastkmeans.estimators.parameters import borrow_random, check_parameters, make_random
 from fastkmeans.progress import progress_bar
 
@@ -33,64 +24,107 @@ KEPT_TABLES = 2  # a solution's centres and means, which stay while another is s
 
 
 class KMeans(CenterModel):
-    """K-means clustering: scikit-learn's run, with exact labels.
+    """K-means clustering: the clusters that scikit-learn finds, sooner and with exact labels.
+
+    K-means places `n_clusters` centres so that the inertia, which is the sum of squared distances from each row to its
+    nearest centre, is low. With the same parameters and `random_state`, this class makes the run that scikit-learn's
+    `KMeans` makes on the data as float64. Every label names the centre that is nearest in float64.
 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters to find.
     init : {"k-means++", "random"}, callable or array-like of shape (n_clusters, n_features), default="k-means++"
-        Greedy k-means++, rows drawn by weight, the result of `init(X, n_clusters, random_state=...)`, or the centres.
+        How the first centres are chosen. "k-means++" draws rows that lie far apart, and "random" draws rows by
+        weight alone. A callable is called as `init(X, n_clusters, random_state=...)` and returns the centres. An
+        array gives the centres themselves.
     n_init : "auto" or int, default="auto"
-        How many starts to run; the lowest inertia wins. "auto" is 10 for "random" or a callable, else 1.
+        How many times to start from other first centres. The start with the lowest inertia wins. "auto" means 10
+        if `init` is "random" or a callable, and otherwise 1.
     max_iter : int, default=300
-        The most iterations from one start.
+        The most iterations that one start may make.
     tol : float, default=1e-4
-        Stop when the centres' squared shifts sum to at most this share of the columns' mean variance.
+        A start ends when the squared moves of the centres in one iteration add up to at most `tol` times the mean
+        variance of the columns. It also ends when no label changes.
     verbose : int, default=0
-        Print the inertia of every iteration.
+        If it is not 0, print the inertia of every iteration.
     random_state : int, RandomState, Generator or None, default=None
+        The source of the random draws that choose the first centres.
+        Pass an int to get the same result on every call. None uses NumPy's global generator.
     copy_x : bool, default=True
-        Has no effect: X is never written to.
+        This is accepted for compatibility with scikit-learn and has no effect, because X is never written to.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
-        Has no effect: both name the same run, and the engine chooses its own bounds.
+        This is accepted for compatibility with scikit-learn. Both give the same result, and the quickest way to
+        skip distances is chosen for you.
     n_jobs : int or None, default=None
-        Threads. None and -1 mean every core that the process may use, -2 all but one. Results do not depend on it.
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
     effort : {"fast", "standard", "best"}, default="standard"
-        "standard" is scikit-learn's run. "best" goes on from it to a lower inertia by moving centres and single rows.
-        "fast" trains on a sample of 384 rows a centre, coarse to fine, and then labels every row exactly.
+        How hard to look for a low inertia. "standard" is scikit-learn's run. "best" goes on from that run by moving
+        centres and single rows, so it is never worse. "fast" trains on a sample of 384 rows for each centre, and
+        then labels every row exactly.
     metric : {"euclidean", "cosine"}, default="euclidean"
-        "cosine" is spherical k-means: centres have unit length, and distances are 1 - cosine, not squared in
-        `inertia_`. A row of zeros gets label 0 and distance 1, and has no weight.
+        "cosine" clusters rows by their direction, which is known as spherical k-means. The centres then have unit
+        length, a distance is 1 - cosine, and `inertia_` is the sum of those. A row of zeros gets label 0 and
+        distance 1, and has no weight.
     device : str, default="cpu"
-        "cuda" or "cuda:N" runs on an NVIDIA GPU. It needs the `gpu` extra.
+        Where to compute. "cuda" or "cuda:N" runs on an NVIDIA GPU, and needs the `gpu` extra.
     memory_limit : int or None, default=None
-        Bytes for caches. None means the larger of X's size and 256 MB, and less for data on disk.
+        The most bytes to spend on caches that speed a fit up. None means the size of X or 256 MB, whichever is
+        larger, and less for data on disk.
     progress : bool, default=False
-        Show a bar that counts seeds and iterations. It needs the `progress` extra.
+        Whether to show a bar that counts the first centres and the iterations. It needs the `progress` extra.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        float32 for float32 data, else float64.
+        The centres. They are float32 if X is, and otherwise float64.
     labels_ : int32 array of shape (n_samples,)
-        Always equal to `predict(X)`.
+        The cluster of each row, which always equals `predict(X)`.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     inertia_history_ : ndarray
-        The inertia at the start of each iteration (of the sample, for "fast"), then the final one. For "best", each
-        improvement follows.
+        The inertia at the start of each iteration, and then the final one. With effort="fast" the iterations are
+        those on the sample. With effort="best" each later improvement follows.
     n_iter_ : int
-        The iterations of the winning start.
+        The number of iterations of the winning start.
     n_features_in_ : int
+        The number of columns that the fit saw.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X has column names that are all strings.
+        Their names. It exists only if X was a data frame whose column names are all strings.
+
+    See Also
+    --------
+    choose_k : Finds a number of clusters that suits the data.
+    MiniBatchKMeans : Learns from small batches, or from a stream.
+    KMeans1D : Finds the optimal clusters of one column.
+    SpectralKMeans : Finds clusters that are bent or nested.
+
+    Notes
+    -----
+    The iterations are Lloyd's [1]_, from a greedy k-means++ start [2]_. They skip most distances with the bounds of
+    Hamerly [3]_, Exponion [4]_ or Yinyang [5]_, which changes no result. effort="best" uses random swap [6]_ and
+    breathing k-means [7]_.
+
+    References
+    ----------
+    .. [1] S. Lloyd, "Least squares quantization in PCM", IEEE Transactions on Information Theory, 1982.
+    .. [2] D. Arthur and S. Vassilvitskii, "k-means++: the advantages of careful seeding", SODA, 2007.
+    .. [3] G. Hamerly, "Making k-means even faster", SDM, 2010.
+    .. [4] J. Newling and F. Fleuret, "Fast k-means with accurate bounds", ICML, 2016.
+    .. [5] Y. Ding, Y. Zhao, X. Shen, M. Musuvathi and T. Mytkowicz, "Yinyang k-means", ICML, 2015.
+    .. [6] P. Fränti, "Efficiency of random swap clustering", Journal of Big Data, 2018.
+    .. [7] B. Fritzke, "Breathing k-means", arXiv:2006.15666, 2020.
 
     Examples
     --------
     >>> from fastkmeans import KMeans
-    >>> model = KMeans(2, init=[[4], [11]]).fit([[2], [4], [10], [12], [3], [20], [30], [11], [25]])
-    >>> model.cluster_centers_.ravel().tolist(), model.inertia_
-    ([7.0, 25.0], 150.0)
+    >>> X = [[1, 2], [1, 4], [1, 0], [10, 2], [10, 4], [10, 0]]
+    >>> model = KMeans(2, random_state=0).fit(X)
+    >>> model.cluster_centers_.tolist(), model.inertia_
+    ([[10.0, 2.0], [1.0, 2.0]], 16.0)
+    >>> model.predict([[0, 0], [12, 3]]).tolist()
+    [1, 0]
     """
 
     def __init__(
@@ -130,19 +164,27 @@ class KMeans(CenterModel):
 
     @classmethod
     def from_centers(cls, centers: ArrayLike, **parameters: Any) -> Self:
-        """Make a model that is ready to predict from saved centres.
+        """Make a model that is ready to predict, from centres that you have saved.
 
         Parameters
         ----------
         centers : array-like of shape (n_clusters, n_features)
-            A data frame's column names become `feature_names_in_`.
+            The centres. If they are a data frame, later input must have the same column names.
         **parameters
-            Any but `n_clusters` and `init`, which come from the centres: a later `fit` starts from them.
+            Any parameters of `KMeans` but `n_clusters` and `init`, which come from the centres. Pass `metric` if
+            the centres were found with another than the default.
 
         Returns
         -------
         model : KMeans
-            It has `cluster_centers_` and `n_features_in_`, but no attribute that describes training rows.
+            It has `cluster_centers_` and `n_features_in_`, but no attribute that describes training rows. A later
+            `fit` starts from these centres.
+
+        Examples
+        --------
+        >>> from fastkmeans import KMeans
+        >>> KMeans.from_centers([[0, 0], [10, 0]]).predict([[9, 1]]).tolist()
+        [1]
         """
         exact = check_centers(centers, None, None, "centers")
         typed = np.asarray(centers) if column_names(centers) else centers
@@ -159,23 +201,23 @@ class KMeans(CenterModel):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Also a sparse matrix, a Zarr or HDF5 array, a Dask array or data frame, or a CUDA tensor.
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to cluster. They may also be a Zarr or HDF5 array, a Dask array or data frame, or a CUDA tensor.
         y : ignored
+            It is there for scikit-learn's pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
-            Finite and not negative. A row of weight 0 gets a label and has no other effect.
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+            A row of weight 0 gets a label and has no other effect.
 
         Returns
         -------
         self : KMeans
+            The fitted model. If the fit fails or is interrupted, the model stays as it was.
         """
         with self._fitting(X) as rows:
             k, n_starts = int(self.n_clusters), self._count_starts(default=10)
             access = self._access(reused=self.effort != "fast" or rows.shape[0] <= training_rows(k))
-            tables = (
-                KEPT_TABLES * (n_starts > 1)
-                + {"standard": 0, "fast": KEPT_TABLES, "best": 4 * KEPT_TABLES}[self.effort]
-            )
+            tables = KEPT_TABLES * ((n_starts > 1) + {"standard": 0, "fast": 1, "best": 4}[self.effort])
             rows, columns = self._columns_to_fit(rows, k, access, tables)
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
@@ -186,14 +228,8 @@ class KMeans(CenterModel):
             steps = n_starts * (self.max_iter + k * isinstance(self.init, str))
             with progress_bar(self.progress, "KMeans", steps) as tick:
                 full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
-                settings = Settings(
-                    self.max_iter,
-                    self.tol * columns.fraction,
-                    result_dtype(rows),
-                    bool(self.verbose),
-                    full_stop,
-                    tick=tick,
-                )
+                tol = self.tol * columns.fraction
+                settings = Settings(self.max_iter, tol, result_dtype(rows), bool(self.verbose), full_stop, tick=tick)
                 self._publish(solution := self._solve(rows, data, n_starts, settings), rows, columns)
                 self._record(solution)
         return self
@@ -210,93 +246,12 @@ class KMeans(CenterModel):
         seeds = self._seed(rows, data, k, random, tick=settings.tick)
         if self.verbose:
             print("Initialization complete")
-        return (
-            fit_on_subsample(data, k, seeds.centers, settings, spawn(random))
-            if self.effort == "fast"
-            else lloyd(data, seeds, settings)
-        )
+        if self.effort == "fast":
+            return fit_on_subsample(data, k, seeds.centers, settings, spawn(random))
+        return lloyd(data, seeds, settings)
 
     def _record(self, solution: Solution) -> None:
         self.n_iter_, self.inertia_history_ = solution.n_iter, np.array(solution.history)
 
     def _access(self, *, reused: bool) -> Access:
         return Access(self.n_jobs, reused, self.metric == "cosine", str(self.device), self.memory_limit)
-
-
-def k_means(
-    X: ArrayLike,
-    n_clusters: int,
-    *,
-    sample_weight: ArrayLike | None = None,
-    init: Any = "k-means++",
-    n_init: int | str = "auto",
-    max_iter: int = 300,
-    verbose: bool = False,
-    tol: float = 1e-4,
-    random_state: int | Random | None = None,
-    copy_x: bool = True,
-    algorithm: str = "lloyd",
-    return_n_iter: bool = False,
-    n_jobs: int | None = None,
-) -> tuple[Any, ...]:
-    """Fit a `KMeans`, whose parameters these are, and return its results.
-
-    Returns
-    -------
-    centers, labels, inertia : ndarray, ndarray, float
-    n_iter : int
-        Only with `return_n_iter`.
-    """
-    check_parameters("k_means", arguments := dict(locals()))
-    parameters = {
-        name: value for name, value in arguments.items() if name not in ("X", "sample_weight", "return_n_iter")
-    }
-    model = KMeans(**parameters).fit(X, sample_weight=sample_weight)
-    return (model.cluster_centers_, model.labels_, model.inertia_, model.n_iter_)[: 4 if return_n_iter else 3]
-
-
-def kmeans_plusplus(
-    X: ArrayLike,
-    n_clusters: int,
-    *,
-    sample_weight: ArrayLike | None = None,
-    x_squared_norms: ArrayLike | None = None,
-    random_state: int | Random | None = None,
-    n_local_trials: int | None = None,
-    n_jobs: int | None = None,
-) -> tuple[Array, Longs]:
-    """Choose first centres by greedy k-means++: the rows that scikit-learn chooses from the data as float64.
-
-    Parameters
-    ----------
-    X : array-like of shape (n_samples, n_features)
-    n_clusters : int
-    sample_weight : array-like of shape (n_samples,), default=None
-    x_squared_norms : array-like of shape (n_samples,), default=None
-        Not needed; only its length is checked.
-    random_state : int, RandomState, Generator or None, default=None
-    n_local_trials : int or None, default=None
-        Rows tried for each centre. None means 2 + log(n_clusters), and 1 is plain k-means++.
-    n_jobs : int or None, default=None
-        As in `KMeans`.
-
-    Returns
-    -------
-    centers : ndarray of shape (n_clusters, n_features)
-    indices : ndarray of shape (n_clusters,)
-        The rows of X that they are.
-    """
-    check_parameters("kmeans_plusplus", locals())
-    rows = check_rows(X)
-    check_enough_rows(rows.shape[0], n_clusters)
-    if x_squared_norms is not None and np.shape(x_squared_norms)[:1] != rows.shape[:1]:
-        raise ValueError(
-            f"The length of x_squared_norms {np.size(x_squared_norms)} should be equal to the length of "
-            f"n_samples {rows.shape[0]}."
-        )
-    require_tables(3, n_clusters, rows.shape[1])
-    with locating(rows, X):
-        data = open_data(rows, sample_weight, Access(n_jobs))
-        seeds = choose_seeds(data, int(n_clusters), borrow_random(random_state), "k-means++", n_local_trials)
-    assert seeds.indices is not None
-    return seeds.centers.astype(result_dtype(rows)), seeds.indices

@@ -30,49 +30,98 @@ MAX_RESEEDINGS = 2  # of a first batch with outliers; heavy tails would offer ne
 
 
 class MiniBatchKMeans(CenterModel):
-    """K-means from small random batches, or from a stream of them.
+    """K-means from small random batches of the rows, or from a stream of batches.
+
+    Each centre is the running mean of the rows that batches have given it. `fit` draws the batches from X, and
+    `partial_fit` takes them one at a time, so the data never has to be in memory at once.
 
     Parameters
     ----------
-    n_clusters, init, verbose, random_state, n_jobs
-        As in `KMeans`.
+    n_clusters : int, default=8
+        The number of clusters to find.
+    init : {"k-means++", "random"}, callable or array-like of shape (n_clusters, n_features), default="k-means++"
+        How the first centres are chosen. "k-means++" draws rows that lie far apart, and "random" draws rows by
+        weight alone. A callable is called as `init(X, n_clusters, random_state=...)` and returns the centres. An
+        array gives the centres themselves.
     max_iter : int, default=100
-        The most passes' worth of rows to draw.
+        `fit` draws at most this many times as many rows as X has.
     batch_size : int, default=1024
+        The number of rows in each batch that `fit` draws.
+    verbose : int, default=0
+        If it is not 0, print the inertia of every batch.
     compute_labels : bool, default=True
-        End `fit` with one Lloyd iteration over all rows, and keep `labels_` and their `inertia_`.
+        Whether to keep `labels_` and their `inertia_`. If so, `fit` ends with one Lloyd iteration over all rows.
+    random_state : int, RandomState, Generator or None, default=None
+        The source of the random draws that choose the first centres and the batches.
+        Pass an int to get the same result on every call. None uses NumPy's global generator.
     tol : float, default=0.0
-        If positive, stop when a step's squared shifts sum to at most this share of the columns' mean variance.
+        If it is positive, `fit` ends when the squared moves of the centres in one step add up to at most `tol` times
+        the mean variance of the columns.
     max_no_improvement : int or None, default=10
-        Stop after this many steps in which the smoothed error did not fall.
+        `fit` ends after this many steps in a row in which the smoothed inertia of the batches reaches no new low.
+        None switches that rule off.
     init_size : int or None, default=None
-        The rows to seed on. None means 3 * batch_size, or 3 * n_clusters if that is below n_clusters.
+        The number of rows from which the first centres are chosen. None means 3 * batch_size, or 3 * n_clusters if
+        that would be fewer than n_clusters.
     n_init : "auto" or int, default="auto"
-        How many seedings to compare before the one descent. "auto" is 3 for "random" or a callable, else 1.
+        How many sets of first centres `fit` compares before it goes on from the best. "auto" means 3 if `init` is
+        "random" or a callable, and otherwise 1.
     reassignment_ratio : float, default=0.01
-        A centre with less than this share of the largest centre's weight is moved to a random row.
-        A small cluster is spared if its loss would cost more than an average cluster's inertia.
+        A centre with less than this fraction of the heaviest centre's weight is moved to a random row. A small
+        cluster is spared if losing it would cost more than an average cluster's inertia.
+    n_jobs : int or None, default=None
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_features_in_, feature_names_in_
-        As in `KMeans`; after `partial_fit`, for the last batch. Without `compute_labels`, the inertia is an estimate.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres. They are float32 if X is, and otherwise float64.
+    labels_ : int32 array of shape (n_samples,)
+        The cluster of each row of X, or of the last batch. It exists only if `compute_labels` is set.
+    inertia_ : float
+        The weighted sum of squared distances from those rows to their centres. Without `compute_labels`, `fit`
+        estimates it from the batches.
     n_iter_ : int
-        Passes' worth of rows that `fit` drew.
+        The rows that `fit` drew, divided by the rows of X and rounded up.
     n_steps_ : int
+        The number of batches so far.
     cluster_weights_ : ndarray of shape (n_clusters,)
         The weight that each centre has absorbed.
     mean_error_ : float
         The recent mean squared distance of a row, against which `partial_fit` notices a new kind of rows.
     n_samples_seen_ : int
-        The rows of positive weight in all batches so far.
+        The number of rows of positive weight in all batches so far.
     typical_weight_ : float
         The geometric mean of their weights.
     stray_centers_ : ndarray of shape (at most 32, n_features)
-        Far groups of rows that `partial_fit` holds aside, since they weigh too little to earn a centre.
+        Far groups of rows that `partial_fit` holds aside, because they weigh too little to earn a centre.
     stray_weights_ : ndarray of shape (at most 32,)
+        The weight of each of those groups.
     running_means_ : ndarray of shape (n_clusters, n_features)
-        After `partial_fit` on float32 data, the centres in float64, so that small updates are not rounded away.
+        The centres in float64, so that small updates are not rounded away. It exists only after `partial_fit` on
+        float32 data.
+    n_features_in_ : int
+        The number of columns that the fit saw.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names. It exists only if X was a data frame whose column names are all strings.
+
+    See Also
+    --------
+    KMeans : Uses every row in every iteration. With effort="fast" it also trains on a sample.
+
+    References
+    ----------
+    .. [1] D. Sculley, "Web-scale k-means clustering", WWW, 2010.
+
+    Examples
+    --------
+    >>> from fastkmeans import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [10]])
+    >>> for batch in ([[0], [2], [9]], [[1], [11], [10]]):
+    ...     model = model.partial_fit(batch)
+    >>> model.cluster_centers_.ravel().tolist()
+    [1.0, 10.0]
     """
 
     _rules: ClassVar = {
@@ -116,7 +165,23 @@ class MiniBatchKMeans(CenterModel):
         self.n_jobs = n_jobs
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centres. The parameters are those of `KMeans.fit`, with X in memory or memory-mapped."""
+        """Find the centres from random batches of X.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to cluster. They must be in memory or memory-mapped.
+        y : ignored
+            It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+            A row of weight 0 gets a label and has no other effect.
+
+        Returns
+        -------
+        self : MiniBatchKMeans
+            The fitted model. If the fit fails or is interrupted, the model stays as it was.
+        """
         with self._fitting(X) as rows:
             access, random = self._access(reused=False), spawn(make_random(self.random_state))
             rows, columns = self._columns_to_fit(require_in_memory(rows, "MiniBatchKMeans"), self.n_clusters, access, 1)
@@ -126,14 +191,8 @@ class MiniBatchKMeans(CenterModel):
             # Batches may miss a bad row, so without a last pass there is a first one.
             whole = data.start().assign(centers[:1].copy()) if self.tol or not self.compute_labels else None
             tolerance = self.tol * columns.fraction * data.variance(whole) if whole and self.tol else 0.0
-            schedule = Schedule(
-                self.max_iter * n // size,
-                size,
-                tolerance,
-                self.max_no_improvement,
-                self.reassignment_ratio,
-                bool(self.verbose),
-            )
+            patience, ratio = self.max_no_improvement, self.reassignment_ratio
+            schedule = Schedule(self.max_iter * n // size, size, tolerance, patience, ratio, bool(self.verbose))
             counts, self.n_steps_, self.mean_error_ = descend(data, centers, schedule, random, self.n_jobs)
             self.n_iter_, self.n_samples_seen_ = math.ceil(self.n_steps_ * size / n), self.n_steps_ * size
             weight, count, self.typical_weight_ = measure_weights(data)
@@ -144,18 +203,31 @@ class MiniBatchKMeans(CenterModel):
             if self.compute_labels:
                 self._publish(finish(data, centers, result_dtype(rows)), rows, columns)
             else:
-                self.cluster_centers_, self.inertia_ = (
-                    columns.widen(like_rows(centers, rows)),
-                    self.mean_error_ * weight,
-                )
+                self.cluster_centers_ = columns.widen(like_rows(centers, rows))
+                self.inertia_ = self.mean_error_ * weight
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Update the centres with one batch. The first batch seeds them, and needs at least `n_clusters` rows.
+        """Update the centres with one batch.
 
-        Each centre is the running mean of its rows. Rows that the centres serve far worse than usual form new clusters,
-        and the cheapest clusters are merged to make room, so a sorted stream does about as well as a shuffled one.
-        A new cluster needs the weight of up to 16 rows for that, so outliers neither take a centre nor move one far.
+        Rows that the centres serve far worse than usual form new clusters, and the cheapest clusters are merged to make
+        room. So a stream that is sorted by cluster does about as well as a shuffled one. A new cluster needs the weight
+        of up to 16 rows to get a centre, so outliers neither take a centre nor move one far.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The batch. The first one gives the first centres, so it needs at least `n_clusters` rows.
+        y : ignored
+            It is there for scikit-learn's pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+            A row of weight 0 gets a label and has no other effect.
+
+        Returns
+        -------
+        self : MiniBatchKMeans
+            The fitted model. If the fit fails or is interrupted, the model stays as it was.
         """
         begun = "cluster_weights_" in vars(self)
         with self._fitting(X, reset=not begun) as rows:
@@ -170,13 +242,9 @@ class MiniBatchKMeans(CenterModel):
             else:
                 self.cluster_centers_ = stream.means
                 self.__dict__.pop("running_means_", None)
-            self.cluster_weights_, self.stray_centers_, self.stray_weights_ = (
-                stream.weights,
-                stream.strays,
-                stream.stray_weights,
-            )
+            self.stray_centers_, self.stray_weights_ = stream.strays, stream.stray_weights
             self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_inertia, stream.n_rows, stream.n_steps
-            self.typical_weight_ = stream.typical_weight
+            self.cluster_weights_, self.typical_weight_ = stream.weights, stream.typical_weight
             if self.compute_labels:
                 self.labels_, squares = measure(self.cluster_centers_.astype(np.float64, copy=False))
                 self.inertia_ = weighted_sum(squares, batch.weights)
@@ -207,10 +275,8 @@ class MiniBatchKMeans(CenterModel):
             raise ValueError("cluster_centers_ and cluster_weights_ differ in length.")
         if (running := vars(self).get("running_means_")) is not None and running.shape == centers.shape:
             np.copyto(centers, running, where=running.astype(np.float32) == centers)
-        strays = self.stray_centers_, self.stray_weights_
-        return Stream(
-            centers, weights, *strays, self.mean_error_, self.n_samples_seen_, self.typical_weight_, self.n_steps_
-        )
+        usual = self.mean_error_, self.n_samples_seen_, self.typical_weight_
+        return Stream(centers, weights, self.stray_centers_, self.stray_weights_, *usual, self.n_steps_)
 
     def _restore(self, state: dict[str, Any], version: int) -> None:
         if version < 2 and "cluster_weights_" in state:
@@ -238,11 +304,12 @@ class MiniBatchKMeans(CenterModel):
         def seed(start: int) -> Doubles:
             nonlocal check
             drawn = data.sample(size if size >= k else 3 * k, random)
-            sample, called = data.subset(drawn), callable(self.init)
-            check, state = check or sample, np.random.RandomState(random.bit_generator) if called else random
-            centers = self._seed(
-                rows[drawn.indices] if called else None, sample, k, state, n_trials=SEED_TRIALS
-            ).centers
+            sample, seen = data.subset(drawn), rows[drawn.indices] if callable(self.init) else None
+            check, state = (
+                check or sample,
+                np.random.RandomState(random.bit_generator) if callable(self.init) else random,
+            )
+            centers = self._seed(seen, sample, k, state, n_trials=SEED_TRIALS).centers
             if self.verbose:
                 print(f"Init {start}/{n_starts} with method {self.init}")
                 print(f"Inertia for init {start}/{n_starts}: {check.inertia(centers)}")

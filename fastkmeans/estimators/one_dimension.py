@@ -18,37 +18,46 @@ from fastkmeans.rounding import MAX_VALUE
 
 
 class KMeans1D(CenterModel):
-    """The optimal k-means clustering of one column, also known as Jenks' natural breaks.
+    """The optimal k-means clustering of one column, which is also known as Jenks' natural breaks.
 
-    No other clustering has a lower inertia, beyond rounding, and nothing is random. Every method takes X of shape
+    No other clustering has a lower inertia, apart from rounding, and nothing is random. Every method takes X of shape
     (n_samples,) as well as (n_samples, 1).
 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters to find.
     n_jobs : int or None, default=None
-        Threads, as in `KMeans`. The search for the cuts uses one.
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number. The search for the breaks uses only one.
 
     Attributes
     ----------
     cluster_centers_ : float64 array of shape (n_clusters, 1)
-        Ascending. With fewer distinct values than clusters, the last is repeated and a warning says so.
+        The centres, in ascending order. If there are fewer distinct values than clusters, the last is repeated and a
+        warning says so.
     breaks_ : float64 array of shape (n_clusters - 1,)
-        The midpoints between the centres; a value on one belongs to the lower cluster. Infinite before a repeat.
+        The midpoints between the centres. A value on one belongs to the lower cluster. The break before a repeated
+        centre is infinite.
     labels_ : int32 array of shape (n_samples,)
-        Always equal to `predict(X)`.
+        The cluster of each row, which always equals `predict(X)`.
     inertia_ : float
-        The weighted sum of squared distances from the values to their centres.
+        The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
-        Sweeps over the sorted values.
+        The number of sweeps over the sorted values.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (1,)
-        Only if X is a data frame whose column is named by a string.
+        The number of columns that the fit saw.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names. It exists only if X was a data frame whose column names are all strings.
 
-    Notes
-    -----
-    The method is the penalised dynamic programme of Grønlund, Larsen, Mathiasen, Nielsen, Schneider and Song, "Fast
-    exact k-means, k-medians and Bregman divergence clustering in 1D" (2017).
+    See Also
+    --------
+    KMeans : Takes any number of columns, and finds a local optimum.
+
+    References
+    ----------
+    .. [1] A. Grønlund, K. G. Larsen, A. Mathiasen, J. S. Nielsen, S. Schneider and M. Song, "Fast exact k-means,
+       k-medians and Bregman divergence clustering in 1D", arXiv:1701.07204, 2017.
 
     Examples
     --------
@@ -68,13 +77,17 @@ class KMeans1D(CenterModel):
         Parameters
         ----------
         X : array-like of shape (n_samples,) or (n_samples, 1)
+            The values to cluster.
         y : ignored
+            It is there for scikit-learn's pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
-            Finite and not negative. A value of weight 0 gets a label and has no other effect.
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+            A row of weight 0 gets a label and has no other effect.
 
         Returns
         -------
         self : KMeans1D
+            The fitted model. If the fit fails or is interrupted, the model stays as it was.
         """
         with self._fitting(_as_column(X)) as rows:
             require_in_memory(rows, type(self).__name__)

@@ -30,15 +30,13 @@ class Rule(NamedTuple):
 
 
 def one_of(*options: str) -> Rule:
-    return Rule(
-        lambda value: isinstance(value, str) and value in options, f"a str among {{{repr(options)[1:-1].rstrip(',')}}}"
-    )
+    listed = ", ".join(map(repr, options))
+    return Rule(lambda value: isinstance(value, str) and value in options, f"a str among {{{listed}}}")
 
 
 def integer(least: int) -> Rule:
-    return Rule(
-        lambda value: isinstance(value, INTEGERS) and int(value) >= least, f"an int in the range [{least}, inf)"
-    )
+    wording = f"an int in the range [{least}, inf)"
+    return Rule(lambda value: isinstance(value, INTEGERS) and int(value) >= least, wording)
 
 
 def is_array_like(value: Any) -> bool:

@@ -34,39 +34,57 @@ N_STARTS = 10  # of k-means on the embedding
 
 
 class SpectralKMeans(Clusterer):
-    """Spectral clustering, for clusters with curved boundaries, in time and memory linear in the rows.
+    """Spectral clustering, for clusters with curved boundaries, in time and memory that are linear in the rows.
 
-    K-means places landmarks, the rows near them link them into a graph, and k-means on the graph's eigenvectors
-    gives each landmark a cluster. A row belongs to the cluster of its nearest landmark. Clusters are told apart by
-    the gaps or the valleys of density between them, so columns should be on comparable scales. Where there are more
+    K-means places landmarks, the rows near them link them into a graph, and k-means on the graph's eigenvectors gives
+    each landmark a cluster. A row belongs to the cluster of its nearest landmark. Clusters are told apart by the gaps
+    or the valleys of density between them, so the columns should be on comparable scales. Where there are more
     separate groups than clusters, the nearest groups share one.
 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters to find.
     n_landmarks : "auto" or int, default="auto"
-        More resolve finer shapes and take longer. "auto" is 1000, or 20 a cluster if that is more. With no more
-        distinct rows than this, each is a landmark. With over 100 rows a landmark, the graph comes from a sample.
+        The number of points that stand in for the rows. More of them resolve finer shapes and take longer. "auto"
+        means 1000, or 20 for each cluster if that is more. If there are no more distinct rows than this, each is a
+        landmark. With over 100 rows for each landmark, the graph comes from a sample.
     n_neighbors : int, default=10
-        How many landmarks each row links. More bridge wider gaps.
+        How many landmarks each row links together. More of them bridge wider gaps.
     random_state : int, RandomState, Generator or None, default=None
+        The source of the random draws that place and cluster the landmarks.
+        Pass an int to get the same result on every call. None uses NumPy's global generator.
     n_jobs : int or None, default=None
-        Threads, as in `KMeans`.
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
 
     Attributes
     ----------
     labels_ : int32 array of shape (n_samples,)
-        Always equal to `predict(X)`.
+        The cluster of each row, which always equals `predict(X)`.
     landmarks_ : float64 array of shape (at most n_landmarks, n_features)
+        The landmarks.
     landmark_labels_ : int32 array of shape (len(landmarks_),)
+        The cluster of each landmark.
     n_features_in_ : int
+        The number of columns that the fit saw.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X has column names that are all strings.
+        Their names. It exists only if X was a data frame whose column names are all strings.
+
+    See Also
+    --------
+    KMeans : Does better on round clusters that overlap.
 
     Notes
     -----
-    This joins the k-means landmarks of Yan, Huang and Jordan (2009), the landmark graph of Chen and Cai (2011), the
-    local scaling of Zelnik-Manor and Perona (2004) and the embedding of Ng, Jordan and Weiss (2001).
+    This joins k-means landmarks [1]_, a graph of landmarks [2]_, local scaling [3]_ and a normalised embedding [4]_.
+
+    References
+    ----------
+    .. [1] D. Yan, L. Huang and M. Jordan, "Fast approximate spectral clustering", KDD, 2009.
+    .. [2] X. Chen and D. Cai, "Large scale spectral clustering with landmark-based representation", AAAI, 2011.
+    .. [3] L. Zelnik-Manor and P. Perona, "Self-tuning spectral clustering", NIPS, 2004.
+    .. [4] A. Ng, M. Jordan and Y. Weiss, "On spectral clustering: analysis and an algorithm", NIPS, 2001.
 
     Examples
     --------
@@ -101,13 +119,17 @@ class SpectralKMeans(Clusterer):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to cluster. They must be in memory or memory-mapped.
         y : ignored
+            It is there for scikit-learn's pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
-            Finite and not negative. A row of weight 0 gets a label and has no other effect.
+            How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+            A row of weight 0 gets a label and has no other effect.
 
         Returns
         -------
         self : SpectralKMeans
+            The fitted model. If the fit fails or is interrupted, the model stays as it was.
         """
         with self._fitting(X) as rows:
             require_in_memory(rows, type(self).__name__)
@@ -131,10 +153,12 @@ class SpectralKMeans(Clusterer):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to label, with the columns that the fit saw.
 
         Returns
         -------
         labels : int32 array of shape (n_samples,)
+            The cluster of each row.
         """
         check_is_fitted(self, "landmarks_")
         check_parameters(type(self).__name__, {"n_jobs": self.n_jobs})

@@ -68,7 +68,7 @@ def _moments(line: Line, start: int, stop: int) -> Moments:
 
 
 @threaded
-def fill_ends(job: Longs, values: Doubles, weights: Doubles, ends: Doubles) -> int:
+def fill_ends(job: Longs, values: Doubles, weights: Doubles, ends: Doubles) -> None:
     """Write `ends` for the claimed blocks."""
     for lo, hi in claim_ranges(job):
         for block in range(lo, hi):
@@ -81,11 +81,10 @@ def fill_ends(job: Longs, values: Doubles, weights: Doubles, ends: Doubles) -> i
                     tail = _join((get(values, last - step), get(weights, last - step), 0.0, 0.0), tail)
                 _keep(ends, 2 * (first + step) + 1, head)
                 _keep(ends, 2 * (last - step), tail)
-    return 0
 
 
 @threaded
-def fill_spans(job: Longs, values: Doubles, ends: Doubles, spans: Doubles) -> int:
+def fill_spans(job: Longs, values: Doubles, ends: Doubles, spans: Doubles) -> None:
     """Write the claimed levels of `spans`, each outwards from the middles of its groups."""
     blocks = spans.shape[1]
     for lo, hi in claim_ranges(job):
@@ -98,7 +97,6 @@ def fill_spans(job: Longs, values: Doubles, ends: Doubles, spans: Doubles) -> in
                     block = _fetch(ends, 2 * b * LEAF, get(values, b * LEAF))
                     run = block if step == 0 else _join(run, block) if start & half else _join(block, run)
                     _keep(spans, level * blocks + b, run)
-    return 0
 
 
 @inlined

@@ -25,17 +25,37 @@ _RULES = {**RULES, "method": one_of("elbow", "silhouette", "calinski_harabasz", 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Choice(Versioned):
-    """What `choose_k` found.
+    """What `choose_k` found. Printing it shows the choice, the reason and a table of every k.
 
     Attributes
     ----------
     k : int or None
+        The number of clusters, or None if the data or the range gives none.
     reason : str
+        Why, in words.
     method : str
-    ks, inertias, scores : ndarray
-        One entry for each k. A score is NaN where the method has none, such as at the two ends for "elbow".
+        The method that made the choice.
+    ks : ndarray
+        The numbers of clusters that were asked for, in ascending order.
+    inertias : ndarray
+        The inertia of each.
+    scores : ndarray
+        The method's score for each. It is NaN where there is none, such as at the two ends for "elbow".
     model : KMeans or None
-        Fitted with that k.
+        A model that is fitted with the chosen k.
+
+    See Also
+    --------
+    choose_k : Makes a `Choice`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from fastkmeans import choose_k
+    >>> X, _ = make_blobs(600, 8, centers=4, random_state=0)
+    >>> choice = choose_k(X, random_state=0)
+    >>> choice.ks[choice.scores[1:-1].argmax() + 1].item(), choice.model.n_clusters
+    (4, 4)
     """
 
     k: int | None
@@ -54,7 +74,18 @@ class Choice(Versioned):
         return "\n".join(lines)
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the inertia against k, with the choice marked, and return the axes. It needs the `plot` extra."""
+        """Draw the inertia against k, with the choice marked. It needs the `plot` extra.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes or None, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        ax : matplotlib Axes
+            The axes that were drawn on.
+        """
         from fastkmeans.selection.plot import draw
 
         return draw(self, ax)
@@ -74,26 +105,62 @@ def choose_k(
 ) -> Choice:
     """Choose the number of clusters, or say why the data gives none.
 
-    Each k starts from the solution before it and is refined, so the inertia never rises.
+    Each k starts from the solution for the k before it and is then refined, so the inertia never rises with k.
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
-        Anything that `KMeans` takes on the CPU. "silhouette" needs a dense array in memory.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows, in any form that `KMeans.fit` takes on the CPU. "silhouette" needs a dense array in memory.
     ks : iterable of int, default=range(1, 11)
-        At least three values. They are sorted, and the largest cannot be chosen.
+        The numbers of clusters to try, at least three. The largest cannot be chosen, so go past the k that you expect.
     method : {"elbow", "silhouette", "calinski_harabasz", "gap"}, default="elbow"
+        "elbow" looks for the k after which the inertia stops falling steeply, and gives None if noise bends as much.
+        "gap" compares the inertia with that of uniform noise [1]_. "silhouette" [2]_ and "calinski_harabasz" [3]_
+        take the k with the highest such score, even for noise.
     sample_weight : array-like of shape (n_samples,), default=None
-        Not for "silhouette".
+        How much each row counts. Weights must be finite and not negative, and None gives each row a weight of 1.
+        "silhouette" takes no weights.
     random_state : int, RandomState, Generator or None, default=None
+        The source of the random draws that choose the centres, the samples and the noise.
+        Pass an int to get the same result on every call. None uses NumPy's global generator.
     sample_size : int or None, default=5000
-        The rows on which "silhouette" scores each k. None means all.
-    n_jobs, memory_limit, progress
-        As in `KMeans`.
+        The number of rows on which "silhouette" scores each k. None uses all.
+    n_jobs : int or None, default=None
+        The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
+        The result is the same for any number.
+    memory_limit : int or None, default=None
+        The most bytes to spend on caches that speed a fit up. None means the size of X or 256 MB, whichever is
+        larger, and less for data on disk.
+    progress : bool, default=False
+        Whether to show a bar that counts the values of k. It needs the `progress` extra.
 
     Returns
     -------
     choice : Choice
+        The chosen k, the reason, the inertia and score of every k, and a fitted model.
+
+    See Also
+    --------
+    KMeans : Clusters the rows when you know k.
+    silhouette_score : Scores any one clustering.
+
+    References
+    ----------
+    .. [1] R. Tibshirani, G. Walther and T. Hastie, "Estimating the number of clusters in a data set via the gap
+       statistic", Journal of the Royal Statistical Society B, 2001.
+    .. [2] P. Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster
+       analysis", Journal of Computational and Applied Mathematics, 1987.
+    .. [3] T. Caliński and J. Harabasz, "A dendrite method for cluster analysis", Communications in
+       Statistics, 1974.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from fastkmeans import choose_k
+    >>> X, _ = make_blobs(600, 8, centers=4, random_state=0)
+    >>> choice = choose_k(X, random_state=0)
+    >>> choice.k, choice.model.cluster_centers_.shape
+    (4, (4, 8))
     """
     check_parameters("choose_k", locals(), _RULES)
     if method == "silhouette" and sample_weight is not None:
@@ -120,9 +187,8 @@ def _choose(
                 scored = 1 < np.count_nonzero(solution.totals.weights) < rows.shape[0]
                 options: dict[str, Any] = {"sample_size": sample_size, "random_state": seed, "n_jobs": n_jobs}
                 silhouettes.append(silhouette_score(rows, solution.labels, **options) if scored else np.nan)
-            solutions.append(
-                solution._replace(labels=None, totals=solution.totals._replace(means=solution.totals.means.copy()))
-            )
+            kept = solution.totals._replace(means=solution.totals.means.copy())
+            solutions.append(solution._replace(labels=None, totals=kept))
             if tick:
                 tick()
     inertias, totals = np.array([solution.inertia for solution in solutions]), solutions[0].totals
@@ -142,15 +208,8 @@ def _choose(
         model._publish(chosen._replace(labels=data.predict(chosen.centers)), rows)
         model._record(chosen)
     shown = slice(len(tried) - len(asked), None)
-    return Choice(
-        verdict.k,
-        verdict.reason,
-        method,
-        np.array(asked),
-        inertias[shown],
-        verdict.scores[shown],
-        model if verdict.k else None,
-    )
+    curve = np.array(asked), inertias[shown], verdict.scores[shown]
+    return Choice(verdict.k, verdict.reason, method, *curve, model if verdict.k else None)
 
 
 def _check_ks(ks: Any) -> list[int]:

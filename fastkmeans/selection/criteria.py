@@ -92,21 +92,14 @@ def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
     sharp, last = _sharpest(ks, scores, noise), slopes[-1] + SLOPE_FLOOR
     steepening = sharp is None or last > STEEP * (slopes[sharp] + SLOPE_FLOOR)
     if steepening and _falls_faster_than_noise(last, ks[-2:], noise):
-        return Verdict(
-            scores, None, f"the range looks too short: at k={ks[-1]} the inertia still falls faster than that of noise"
-        )
+        reason = f"the range looks too short: at k={ks[-1]} the inertia still falls faster than that of noise"
+        return Verdict(scores, None, reason)
     if sharp is not None:
-        return Verdict(
-            scores,
-            ks[sharp],
-            f"the inertia falls {scores[sharp]:.3g} times as steeply just before k={ks[sharp]} as just after",
-        )
+        reason = f"the inertia falls {scores[sharp]:.3g} times as steeply just before k={ks[sharp]} as just after"
+        return Verdict(scores, ks[sharp], reason)
     if (soft := _soft(ks, inertias, scores, noise)) is not None:
-        return Verdict(
-            scores,
-            ks[soft],
-            f"a soft elbow: by k={ks[soft]} the inertia has fallen further than that of noise, and then it slows",
-        )
+        reason = f"a soft elbow: by k={ks[soft]} the inertia has fallen further than that of noise, and then it slows"
+        return Verdict(scores, ks[soft], reason)
     return Verdict(scores, None, f"there is no elbow up to k={ks[-1]}: the curve bends no more than that of noise")
 
 

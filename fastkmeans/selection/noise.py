@@ -62,7 +62,6 @@ class Noise:
         shape = (rows, min(len(variances), max(MIN_AXES, ks[-1])))
         X = random.normal(size=shape) if kind == "normal" else random.random(shape) * 12**0.5
         X *= np.sqrt(variances[: shape[1]])
-        solutions = fit_incrementally(
-            DenseData(X, None, self._access), ks, Settings(100, 1e-4, np.dtype(np.float64)), draw
-        )
+        settings = Settings(100, 1e-4, np.dtype(np.float64))
+        solutions = fit_incrementally(DenseData(X, None, self._access), ks, settings, draw)
         return np.array([found.inertia / rows for found in solutions]) + variances[shape[1] :].sum()

@@ -156,10 +156,8 @@ def _by_row(
     """Join what `emit(flat, offset, lanes)` gives at one column of each picked row."""
 
     def join(flat: FlatArray, rows: ir.Value, j: ir.Value, _: ir.Value) -> ir.Value:
-        return emit_join(
-            flat.builder,
-            [emit(flat, at, lanes.literal_value) for at in flat.offsets(cgutils.unpack_tuple(flat.builder, rows), j)],
-        )
+        offsets = flat.offsets(cgutils.unpack_tuple(flat.builder, rows), j)
+        return emit_join(flat.builder, [emit(flat, at, lanes.literal_value) for at in offsets])
 
     return _on_array(Vec(table.dtype, picked.count * lanes.literal_value)(table, picked, types.intp, lanes), join)
 

@@ -53,9 +53,8 @@ def lane(a: Vec, index: types.Integer) -> Lowering:
 @instruction
 def convert(a: Vec, like: types.NumberClass | types.Array) -> Lowering:
     """The values of `a` in a dtype, or in the dtype of an array."""
-    return Vec(like.dtype, a.lanes)(a, like), lambda builder, value, _: emit_convert(
-        builder, value, a.dtype, like.dtype
-    )
+    vec = Vec(like.dtype, a.lanes)
+    return vec(a, like), lambda builder, value, _: emit_convert(builder, value, a.dtype, like.dtype)
 
 
 @instruction
@@ -79,10 +78,8 @@ sqrt, absolute, rint = _lanewise("sqrt"), _lanewise("fabs"), _lanewise("rint")
 @instruction
 def fma(a: types.Type, b: types.Type, c: types.Type) -> Lowering:
     """a * b + c, fused where the CPU can."""
-    signature = common_type(a, b, c)(a, b, c)
-    return signature, lambda builder, *args: _emit_lanewise(
-        builder, "fmuladd", *emit_operands(builder, (a, b, c), args)
-    )
+    signature = common_type(*(kinds := (a, b, c)))(*kinds)
+    return signature, lambda builder, *args: _emit_lanewise(builder, "fmuladd", *emit_operands(builder, kinds, args))
 
 
 @instruction

@@ -16,8 +16,7 @@ from fastkmeans.data.weights import as_multipliers
 from fastkmeans.dense.nearest import rank_by_sorting
 from fastkmeans.lazy import lazy
 from fastkmeans.simd.arrays import read_only, squared_norms
-from fastkmeans.sparse.distances import SparseDistances, Travel
-from fastkmeans.sparse.exact import Compressed
+from fastkmeans.sparse.distances import Compressed, SparseDistances, Travel
 from fastkmeans.sparse.sums import SparseSums, weigh
 
 KEPT_BYTES = 2**26  # of tallies that outgrow X
@@ -76,10 +75,8 @@ class SparseData(LocalData):
     def start(self, labels: Any = None) -> "SparseRun":
         return SparseRun(self, self.weights)
 
-    def variance(self, totals: Totals) -> float:
-        if self.weights is not None:
-            totals = SparseRun(self, np.sign(self.weights)).assign(totals.means[:1])
-        return totals.variance
+    def pool(self, center: Doubles) -> Totals:
+        return SparseRun(self, None if self.weights is None else np.sign(self.weights)).assign(center)
 
     def predict(self, centers: Array) -> Ints:
         return self.table.label(centers)[0]
@@ -135,9 +132,8 @@ class SparseRun:
             return totals
         # The weight of the rows that lack a column is a difference, in which light rows vanish beside heavy ones.
         if (totals.within_ss < LEAST_WITHIN_SS * totals.weights * squared_norms(totals.means)).any():
-            return totals._replace(
-                within_ss=self._inertias(totals.means, labels), inertias=self._inertias(centers, labels)
-            )
+            within_ss, inertias = (self._inertias(points, labels) for points in (totals.means, centers))
+            return totals._replace(within_ss=within_ss, inertias=inertias)
         return totals
 
     def _inertias(self, points: Doubles, labels: Ints) -> Doubles:

@@ -12,7 +12,7 @@ from fastkmeans.rounding import CANCELLATION
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import get, load, load_where, prefetch, put, store, store_where
 from fastkmeans.simd.ops import bits, fma, lane, lane_numbers, maximum, minimum, splat, total, where
-from fastkmeans.sparse.exact import CACHED_VALUES, Compressed
+from fastkmeans.sparse.distances import CACHED_VALUES, Compressed
 from fastkmeans.threads.task import Task
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
@@ -80,9 +80,8 @@ def _find_mean(
             offset = lane(tally, OFFSETS) / seen
             mean = (anchor + offset) * (seen / size)
             put(scratch.mean, j, mean)
-            within_ss += maximum(lane(tally, OFFSETS_SQ) - seen * offset * offset, 0.0) + (size - seen) * mean * (
-                anchor + offset
-            )
+            among_members = maximum(lane(tally, OFFSETS_SQ) - seen * offset * offset, 0.0)
+            within_ss += among_members + (size - seen) * mean * (anchor + offset)
             if seen == size:
                 center = get(clusters.centers, c * d + j)
                 rounded, true = mean - center, (anchor - center) + offset
@@ -100,22 +99,18 @@ def _write_mean(clusters: Tallied, c: int, size: float, mean: Doubles) -> float:
             return 0.0
     for j in range(0, d, VALUE_LANES):
         inside, at = lane_numbers(VALUE_LANES) < minimum(d - j, VALUE_LANES), c * d + j
-        center = (
-            load(clusters.centers, at, VALUE_LANES)
-            if j + VALUE_LANES <= d
-            else load_where(clusters.centers, at, inside)
-        )
+        whole = j + VALUE_LANES <= d
+        center = load(clusters.centers, at, VALUE_LANES) if whole else load_where(clusters.centers, at, inside)
         found = load(mean, j, VALUE_LANES) if size > 0 else center
         store(mean, j, splat(0.0, VALUE_LANES))
         shifts = fma(found - center, found - center, shifts)
-        store_where(
-            clusters.means, at, fma(found - center, size / (size + absorbed), center) if absorbed else found, inside
-        )
+        found = fma(found - center, size / (size + absorbed), center) if absorbed else found
+        store_where(clusters.means, at, found, inside)
     return total(shifts)
 
 
 @threaded
-def average(job: Longs, rows: Compressed, weights: Multipliers, clusters: Tallied, scratch: TallyScratch) -> int:
+def average(job: Longs, rows: Compressed, weights: Multipliers, clusters: Tallied, scratch: TallyScratch) -> None:
     """Apply the entries of the claimed clusters, and write their means and summaries."""
     (k, d), summary = clusters.means.shape, clusters.summary
     tallies = clusters.kept if clusters.keeping else scratch.tallies
@@ -143,7 +138,6 @@ def average(job: Longs, rows: Compressed, weights: Multipliers, clusters: Tallie
         put(summary, WITHIN_SS * k + c, within_ss)
         put(summary, INERTIAS * k + c, within_ss + size * maximum(shift + lost, 0.0))
         put(summary, SHIFTS * k + c, shift)
-    return 0
 
 
 class WeightedRows(NamedTuple):
@@ -159,9 +153,8 @@ def weigh(rows: Compressed, weights: Doubles | None) -> WeightedRows:
     """A column is summed as offsets from its first value, which a light row must not supply for heavy ones."""
     if weights is None or weights.max() <= CANCELLATION * weights.min(where=weights > 0, initial=np.inf):
         return WeightedRows(rows, as_multipliers(weights), None)
-    return WeightedRows(
-        rows, as_multipliers(weights), (-np.frexp(weights)[1] // 4).astype(np.int16).argsort(kind="stable")
-    )
+    order = (-np.frexp(weights)[1] // 4).astype(np.int16).argsort(kind="stable")
+    return WeightedRows(rows, as_multipliers(weights), order)
 
 
 class SparseSums:
@@ -171,11 +164,10 @@ class SparseSums:
     """
 
     def __init__(self, k: int, kept: bool, d: int, n_jobs: int | None) -> None:
-        self._average = Task(
-            average,
-            n_jobs,
-            lambda: TallyScratch(np.zeros((d * (not kept), 4)), np.empty(d + 1, np.int64), np.zeros(d + VALUE_LANES)),
-        )
+        def new_scratch() -> TallyScratch:
+            return TallyScratch(np.zeros((d * (not kept), 4)), np.empty(d + 1, np.int64), np.zeros(d + VALUE_LANES))
+
+        self._average = Task(average, n_jobs, new_scratch)
         self._means: list[Doubles] = [NOTHING, NOTHING]
         self._keeping, self._kept = kept, np.zeros((k * d * kept, 4))
         self._summary = np.zeros((5, k))

@@ -75,21 +75,20 @@ def python_api(name: str) -> Any:
 
 
 def emit_c_function(module: ir.Module, callee: Any, unpack: Callable[..., list[ir.Value]], failure: int) -> ir.Function:
-    """Wrap a compiled function that returns an integer as a C function, which returns `failure` if it raises.
+    """Wrap a compiled function as a C function, which returns its integer, 0 for None, or `failure` if it raises.
 
     `unpack(builder, first, second)` makes its arguments out of the two words.
     """
     function = ir.Function(module, C_FUNCTION, module.get_unique_name(f"{callee.fndesc.mangled_name}.c"))
     function.linkage = "internal"
     function.attributes.add("noinline")
-    builder, signature = ir.IRBuilder(function.append_basic_block()), callee.signature
+    builder, returned = ir.IRBuilder(function.append_basic_block()), callee.signature.return_type
     CONTEXT.add_linking_libs([callee.library])
-    status, result = CONTEXT.call_internal_no_propagate(
-        builder, callee.fndesc, signature, unpack(builder, *function.args)
-    )
+    args = unpack(builder, *function.args)
+    status, result = CONTEXT.call_internal_no_propagate(builder, callee.fndesc, callee.signature, args)
     with cgutils.if_unlikely(builder, status.is_error):
         builder.ret(I64(failure))
-    builder.ret(CONTEXT.cast(builder, result, signature.return_type, types.int64))
+    builder.ret(I64(0) if returned == types.none else CONTEXT.cast(builder, result, returned, types.int64))
     return function
 
 

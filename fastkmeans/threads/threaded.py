@@ -22,10 +22,10 @@ from fastkmeans.threads.native import WORD, compile_for, emit_c_function, emit_c
 from fastkmeans.threads.pool import ARGUMENTS, BODY, FAILED, FAN_OUT, HELPERS, SLOT, STAGE
 
 
-def threaded(function: Callable[..., int]) -> Callable[..., int]:
+def threaded(function: Callable[..., int | None]) -> Callable[..., int]:
     """Compile `function(job, *args, *scratch)` as the kernel `(job, args, scratch)`, which a `Task` runs.
 
-    Each thread calls the function with the same job, and the results are added up. `scratch` holds the
+    Each thread calls the function with the same job, and the results, if any, are added up. `scratch` holds the
     calling thread's own arguments. If job[STAGE] is not 0, the kernel only copies them to the helper's slot there.
     """
     body = inlined(function)
@@ -52,9 +52,7 @@ def _emit_launch(
     assert CONTEXT.get_abi_sizeof(own.type) <= SLOT * WORD
 
     def unpack(inner: ir.IRBuilder, *addresses: ir.Value) -> list[ir.Value]:
-        pointers = (
-            inner.inttoptr(at, part.type.as_pointer()) for at, part in zip(addresses, (common, own), strict=True)
-        )
+        pointers = map(inner.inttoptr, addresses, (common.type.as_pointer(), own.type.as_pointer()))
         return [value for pointer in pointers for value in cgutils.unpack_tuple(inner, inner.load(pointer))]
 
     def is_set(field: int) -> ir.Value:

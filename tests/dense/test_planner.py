@@ -43,7 +43,7 @@ def script_plans(monkeypatch, kinds):
     return made
 
 
-@pytest.mark.parametrize(("before", "after"), itertools.permutations(SCREENS, 2), ids=str)
+@pytest.mark.parametrize(("before", "after"), [*itertools.permutations(SCREENS, 2)], ids=str)
 @pytest.mark.parametrize(("d", "k"), [(3, 12), (40, 50)])
 def test_no_change_of_screen_changes_a_bit(monkeypatch, before, after, d, k):
     require(before), require(after)

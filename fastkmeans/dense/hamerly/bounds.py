@@ -107,10 +107,8 @@ def _move_horizon(centers: HamerlyCenters, c: int, radius: float, margins: Margi
     nearest = splat(np.float32(OVERFLOW_SQ), LANES)
     for first in range(0, k, LANES):
         nearest = minimum(where(lane_numbers(LANES) == c - first, np.inf, load(gaps_sq, first, LANES)), nearest)
-    old, horizon = (
-        get(margins.horizons, c),
-        np.float32(minimum(sqrt(least(nearest)) + HORIZON_RADII * radius, OVERFLOW)),
-    )
+    old = get(margins.horizons, c)
+    horizon = np.float32(minimum(sqrt(least(nearest)) + HORIZON_RADII * radius, OVERFLOW))
     put(margins.horizons, c, horizon)
     rim = (horizon + point_norm(centers.points, c) * FRAME_SLACK + UNDERFLOW) * (1 + 2 * difference_slack(d))
     largest = splat(np.float32(0), LANES)
@@ -123,10 +121,9 @@ def _move_horizon(centers: HamerlyCenters, c: int, radius: float, margins: Margi
 @threaded
 def move_horizons(
     job: Longs, centers: HamerlyCenters, radii: Doubles, scale: float, margins: Margins, gaps_sq: Floats
-) -> int:
+) -> None:
     """Set horizons from the clusters' radii, and add to each cluster's travel its own drift and that of its rivals."""
     for lo, hi in claim_ranges(job):
         for c in range(lo, hi):
             rival = _move_horizon(centers, c, get(radii, c) * scale, margins, gaps_sq)
             advance(margins.travel, c, np.float64(get(margins.drifts, c)) + rival)
-    return 0

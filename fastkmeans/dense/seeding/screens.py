@@ -71,7 +71,7 @@ def _pack_consecutive(rows: Rows, frame: Frame, first: int, scratch: TrialScratc
 
 
 @threaded
-def pack_strips(job: Longs, rows: Rows, frame: Frame, strips: Floats, scratch: TrialScratch) -> int:
+def pack_strips(job: Longs, rows: Rows, frame: Frame, strips: Floats, scratch: TrialScratch) -> None:
     """Write the strips of consecutive rows end to end, without the padding of their columns."""
     size = rows.values.shape[1] * STRIP
     for lo, hi in claim_ranges(job):
@@ -79,7 +79,6 @@ def pack_strips(job: Longs, rows: Rows, frame: Frame, strips: Floats, scratch: T
             _pack_consecutive(rows, frame, first, scratch)
             for at in range(0, size, STRIP):
                 store(strips, first // STRIP * size + at, load(scratch.buffer, at, STRIP))
-    return 0
 
 
 @kernel
@@ -105,7 +104,7 @@ def screen_by_strips(
     trials: TrialPoints,
     potential: Potential,
     scratch: TrialScratch,
-) -> int:
+) -> None:
     """Use squared differences in float32, on `strips` if they are `cached`. Each trial has STRIP parts of a gain."""
     d, n = rows.values.shape[1], potential.labels.size
     slack = 2 * CROSS_TERM + 4 * difference_slack(d)
@@ -131,13 +130,12 @@ def screen_by_strips(
                         _add_gains(scratch.gains, t * STRIP, before_sq, lower_sq, upper_sq, weights)
                     t += 1
             store(potential.marks, first, marks)
-    return 0
 
 
 @threaded
 def screen_by_codes(
     job: Longs, rows: Rows, frame: Frame, cache: CodeCache, trials: Panels, potential: Potential, scratch: TrialScratch
-) -> int:
+) -> None:
     """Use the dot products of codes. Each trial has one lane of the gains."""
     d, code_rows, ahead = rows.values.shape[1], scratch.row_ids, rows_ahead(cache.codes.entries)
     codes = cache.codes if cache.kept else scratch.codes
@@ -161,7 +159,6 @@ def screen_by_codes(
                     upper_sq = tile_upper_sq(lower_sq, codes, get(code_rows, i - first), length, residual, d)
                     _add_gains(scratch.gains, 0, before_sq, lower_sq, upper_sq, multiplier(potential.weights, i))
                 i += 1
-    return 0
 
 
 def _new_scratch(size: int, coder: Coder) -> TrialScratch:

@@ -29,12 +29,9 @@ class DenseSeeder:
         squares[n:], upper_sq[n:] = 0, -np.inf
         self.labels = np.empty(n, np.int32)
         starts = np.arange(0, n, POTENTIAL_BLOCK)
-        sums = (
-            np.add.reduceat(weights.values, starts) if weights.given else np.minimum(n - starts, POTENTIAL_BLOCK) * 1.0
-        )
-        self._potential = Potential(
-            squares, upper_sq, np.full(padded, ALL_MARKS, np.uint16), self.labels, weights, sums
-        )
+        sums = np.add.reduceat(weights.values, starts) if weights.given else np.fmin(n - starts, 1.0 * POTENTIAL_BLOCK)
+        marks = np.full(padded, ALL_MARKS, np.uint16)
+        self._potential = Potential(squares, upper_sq, marks, self.labels, weights, sums)
         self._running, self._gains = np.empty_like(sums), np.empty((MARKS, len(sums)))
         worthwhile = n * n_trials * (15 + 2 * source.exact_cost) > COSTS.screened_seeding
         self._screened = worthwhile and n_trials <= MARKS and source.d <= MAX_SCREENED_COLUMNS

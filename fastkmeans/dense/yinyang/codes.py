@@ -105,17 +105,16 @@ def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, code_row: 
 
 
 @threaded
-def encode_rows(job: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Floats) -> int:
+def encode_rows(job: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Floats) -> None:
     ahead = rows_ahead(rows.values)
     for lo, hi in claim_ranges(job):
         for i in range(lo, hi):
             prefetch_row(rows.values, i + ahead - rows.first)
             encode(rows, i, frame, ROW_ZERO, codes, i, buffer)
-    return 0
 
 
 @threaded
-def encode_panels(job: Longs, centers: Rows, center_ids: Ints, frame: Frame, panels: Panels, buffer: Floats) -> int:
+def encode_panels(job: Longs, centers: Rows, center_ids: Ints, frame: Frame, panels: Panels, buffer: Floats) -> None:
     """Fill the claimed panels with the centres in the order of `center_ids`."""
     codes, stride, depth = panels.codes, panels.codes.entries.shape[1], panels.entries.shape[1]
     zeros = reinterpret(splat(np.uint32(ROW_ZERO * 0x01010101 * codes.int8), PANEL), panels.entries)
@@ -134,7 +133,6 @@ def encode_panels(job: Longs, centers: Rows, center_ids: Ints, frame: Frame, pan
         for j in range(depth):
             sums = add_products(sums, zeros, load(panels.entries, (panel * depth + j) * PANEL, PANEL))
         store(panels.bias, panel * PANEL, 0 - sums)
-    return 0
 
 
 @inlined

@@ -59,11 +59,8 @@ def _measure(
         return measure_in_float32(buffer, length, groups.panels, position, rows.values.shape[1])
     square = squared_distance(rows, i, groups.exact, get(groups.center_ids, position))
     scaled = square * scale * scale
-    return (
-        square,
-        np.float32(minimum(scaled, OVERFLOW_SQ) - UNDERFLOW_SQ) * DOWN,
-        np.float32(scaled + UNDERFLOW_SQ) * UP,
-    )
+    lower_sq = np.float32(minimum(scaled, OVERFLOW_SQ) - UNDERFLOW_SQ) * DOWN
+    return square, lower_sq, np.float32(scaled + UNDERFLOW_SQ) * UP
 
 
 @inlined
