@@ -163,17 +163,18 @@ def test_lemma_8(monkeypatch, check, tile, dtype):
     require(YINYANG_INT8 if "int8" in tile else YINYANG)
     screen_seeding(monkeypatch, True)
     for source, centers in cases(dtype):
-        weights = np.random.default_rng(0).exponential(size=source.n)
-        seeder, squares = (
-            DenseSeeder(source, as_multipliers(weights), 15),
-            true_squares(source, centers, source.frame.scale),
-        )
-        seeder.adopt_best(centers[:1])
-        screen = (CodedTrials if "int8" in tile else StripTrials)(source, 15)
-        lower, upper = screen.bound_gains(centers[1:], seeder._potential)[:, :15]
-        gains = np.maximum(squares[0] - squares[1:], 0)
-        check(lower, gains @ weights, upper)
-        marked = seeder._potential.marks[: source.n] >> np.arange(15)[:, None] & 1
+        weights, squares = np.ones(source.n), true_squares(source, centers, source.frame.scale)
+        seeder = DenseSeeder(source, as_multipliers(weights), 1)
+        for seed in centers[:6]:
+            seeder.adopt_best(seed[None])
+        screen = (CodedTrials if "int8" in tile else StripTrials)(source, 10)
+        gains = np.maximum(squares[:6].min(axis=0) - squares[6:], 0)
+        # In a sum over all rows, the room that one leaves would hide the error of another.
+        for weights[:] in [*np.eye(source.n), np.random.default_rng(0).exponential(size=source.n)]:
+            lower, upper = screen.bound_gains(centers[6:], seeder._potential)[:, :10]
+            check(lower[upper != 0], (gains @ weights)[upper != 0], upper[upper != 0])
+            assert not (gains @ weights)[upper == 0].any()
+        marked = seeder._potential.marks[: source.n] >> np.arange(10)[:, None] & 1
         assert marked[gains > 0].all()
 
 

@@ -1,4 +1,4 @@
-"""Labels that follow the centres."""
+"""The route from rows on a GPU to their nearest centres."""
 
 import torch
 import triton

@@ -48,11 +48,11 @@ def squared_distances(
     WIDE: tl.constexpr = D // 32 * 32 if D > 128 else 0
     sums = tl.zeros((M, 8), tl.float64)
     if WIDE:
-        wide = tl.zeros((M, 32), tl.float64)
+        long_sums = tl.zeros((M, 32), tl.float64)
         for j in tl.range(0, WIDE, 32, loop_unroll_factor=2):
             gaps = _gaps(rows, i, centers, c, j + tl.arange(0, 32), live, D)
-            wide = tl.fma(gaps, gaps, wide)
-        sums = tl.sum(tl.sum(wide.reshape(M, 2, 2, 8), 2), 1)
+            long_sums = tl.fma(gaps, gaps, long_sums)
+        sums = tl.sum(tl.sum(long_sums.reshape(M, 2, 2, 8), 2), 1)
     for j in tl.static_range(WIDE, D // 8 * 8, 8):
         gap = _gaps(rows, i, centers, c, j + tl.arange(0, 8), live, D)
         sums += gap * gap

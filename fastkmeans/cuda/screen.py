@@ -69,7 +69,7 @@ def screen(
         keys = _keys(tile_lower_sq(held, norms_sq, centers, first, k, N, WIDTH))
         new = tl.min(keys, 1)
         new_second = _next_key(keys, new)
-        # Beside a short product the third is too dear to find, and the second stands in for it.
+        # Beside a short product the third is too costly to find, and the second stands in for it.
         new_third = _next_key(keys, new_second) if STEP < WIDTH else new_second
         third = tl.minimum(tl.minimum(third, new_third), tl.maximum(second, new))
         third = tl.minimum(third, tl.maximum(least, new_second))

@@ -40,7 +40,7 @@ class Block(NamedTuple):
     codes: Codes
 
     def part(self, by_row: Any) -> Any:
-        """This block's share of a tensor with an entry for each row of X, if there is one."""
+        """This block's part of a tensor with an entry for each row of X, if there is one."""
         return by_row if by_row is None or by_row.shape[0] == self.n else by_row[self.first : self.first + self.n]
 
 

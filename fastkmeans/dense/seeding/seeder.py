@@ -68,8 +68,8 @@ class DenseSeeder:
         if self._screen is None:
             self._screen = (CodedTrials if self._int8 else StripTrials)(self._source, count)
         lower, upper = self._screen.bound_gains(trials, self._potential)[:, :count].tolist()
-        lead = max(lower) * (1 - GAIN_SLACK)
-        alive = [t for t in range(count) if not upper[t] < lead]
+        to_beat = max(lower) * (1 - GAIN_SLACK)
+        alive = [t for t in range(count) if not upper[t] < to_beat]
         if len(alive) == 1:
             return alive[0]
         best = max(alive, key=self._exact_gains(trials, sum(1 << t for t in alive)).__getitem__)
