@@ -23,7 +23,7 @@ from fastkmeans.dense.exact import advance
 from fastkmeans.dense.hamerly.assign import _pack_through_codes
 from fastkmeans.dense.hamerly.screen import HamerlyScreen
 from fastkmeans.dense.hamerly.tiles import STRIP, pack, strip_errors, strip_lower, strip_scores, strip_upper
-from fastkmeans.dense.plain import plain_bounds, plain_dtype
+from fastkmeans.dense.plain import plain_dtype, plain_lower, plain_upper
 from fastkmeans.dense.rows import as_rows
 from fastkmeans.dense.screen import DIRECT, HAMERLY, HAMERLY_INT16, YINYANG, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.screens import CodedTrials, StripTrials
@@ -143,9 +143,8 @@ def plain_tile_bounds(rows, centers, staged, lower, upper):
         stage_row(rows, i, staged, 0)
         for c in range(k):
             square = lane(tile_squares(staged, 0, centers.panels, c // LANES), c % LANES)
-            low, high = plain_bounds(np.float64(square), centers)
-            put(lower, c * n + i, low)
-            put(upper, c * n + i, high)
+            put(lower, c * n + i, plain_lower(np.float64(square), centers))
+            put(upper, c * n + i, plain_upper(np.float64(square), centers))
 
 
 @pytest.mark.parametrize("dtype", naive.DTYPES)

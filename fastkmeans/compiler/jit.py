@@ -54,6 +54,7 @@ def inlined(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+_CHECKED = numba.config.BOUNDSCHECK
 _variants: dict[tuple[Any, bytes], Callable[..., Any]] = {}
 
 
@@ -79,7 +80,7 @@ class Specialized:
     def resolve(self, args: tuple[Any, ...]) -> Callable[..., Any]:
         if self.code is None:
             self.code = variant(self.function, args)
-        assert not numba.config.BOUNDSCHECK or self.code is variant(self.function, args)
+        assert not _CHECKED or self.code is variant(self.function, args)
         return self.code
 
     def __call__(self, *args: Any) -> Any:

@@ -43,7 +43,7 @@ ONES = Multipliers(np.empty(0), given=False)
 
 
 def as_multipliers(values: Doubles | None) -> Multipliers:
-    return ONES if values is None else Multipliers(values, given=True)
+    return ONES if values is None else Multipliers(values, True)
 
 
 @inlined

@@ -50,6 +50,8 @@ class Assigner:
     centres that it has passed, and the first labels may be any below k.
     """
 
+    _screen: Screen
+
     def __init__(self, source: Source, usage: Usage = ONE_PASS, labels: Ints | None = None) -> None:
         self._source, self._usage = source, usage
         self.labels = np.zeros(source.n, np.int32) if labels is None else labels
@@ -96,15 +98,18 @@ class Assigner:
     def _adopt(self, plan: Plan, centers: Doubles) -> None:
         if self._plan is None or plan.kind != self._plan.kind:
             self._n_settled, self._waste = 0, 0.0
-            self.__dict__.pop("_screen", None)  # two sets of bounds would not fit the budget
+            if self._plan is not None:
+                del self._screen  # two sets of bounds would not fit the budget
             self._screen = make_screen(self._source, centers, plan, self._usage)
-        self._plan, self._usual_cost = plan, self._source.n * plan.cost / 4
+        self._plan = plan
 
     def _is_too_coarse(self) -> bool:
         """Centres can wander to where a screen no longer separates them. Each review waits longer than the last."""
         before, self._n_settled = self._n_settled, self._screen.count_settled()
+        if self._n_settled == before or self._plan is None:
+            return False
         settling = (self._n_settled - before) * (COSTS.rival + self._source.exact_cost)
-        self._waste += max(settling - self._usual_cost, 0)
+        self._waste += max(settling - self._source.n * self._plan.cost / 4, 0)  # a quarter of a full pass is usual
         if self._waste < self._patience:
             return False
         self._patience = 8 * self._waste

@@ -69,6 +69,11 @@ COST_TABLES = {"avx512": Costs(), "avx2": _AVX2, "neon": _AVX2, "generic": _AVX2
 COSTS = COST_TABLES[NAME]
 
 
+def exact_cost(d: int) -> float:
+    """Of one float64 distance to a row that is in the cache."""
+    return COSTS.exact_pair + COSTS.exact_column * d
+
+
 def plain_cost(d: int, k: int, *, float64: bool) -> float:
     """Of comparing one row with k centres, as for the next two."""
     return COSTS.plain_row + -(-k // LANES) * (d + 4) * (COSTS.plain_float64 if float64 else COSTS.plain_float32)

@@ -127,5 +127,5 @@ def all_distances(source: Source, centers: Doubles, dtype: DTypeLike) -> Array:
     batch = round_up(min(source.n, 64), TILE_ROWS)
     task = source.task(fill_distances, lambda: aligned((batch, round_up(source.d, LANES)), dtype, 0))
     cost = len(laid_out.panels) * (source.d + 20) * out.itemsize / 6 + source.read_cost
-    source.run_checked(task, (laid_out, out), interruptible(8 * batch, cost), cost)
+    source.run(task, (laid_out, out), interruptible(8 * batch, cost), cost, checked=True)
     return out

@@ -213,5 +213,5 @@ def rank_centers(source: Source, centers: Doubles, count: int, plan: Plan) -> Ra
         coder.fill_panels(panels := coder.new_panels(k), centers, np.arange(k, dtype=np.int32))
         task = source.task(rank_by_screen, partial(_new_scratch, coder, batch, k, count))
         args = (source.frame, centers, panels, ranking)
-    source.run_checked(task, args, interruptible(4 * batch, plan.cost), plan.cost)
+    source.run(task, args, interruptible(4 * batch, plan.cost), plan.cost, checked=True)
     return ranking

@@ -41,11 +41,15 @@ class PlainScratch(NamedTuple):
 
 
 @inlined
-def plain_bounds(square: float, centers: CenterPanels) -> tuple[float, float]:
-    """Bounds on the distance whose square a tile has given."""
-    slack, smallest_sq = difference_slack(centers.exact.shape[1]), centers.smallest_sq
-    lower = sqrt(maximum(minimum(square, OVERFLOW_SQ) - smallest_sq, 0.0)) * (1 - slack) - 2 * centers.residual
-    return lower, sqrt(square + smallest_sq) * (1 + slack) + 2 * centers.residual
+def plain_lower(square: float, centers: CenterPanels) -> float:
+    """A bound on the distance whose square a tile has given, as is the next."""
+    root = sqrt(maximum(minimum(square, OVERFLOW_SQ) - centers.smallest_sq, 0.0))
+    return root * (1 - difference_slack(centers.exact.shape[1])) - 2 * centers.residual
+
+
+@inlined
+def plain_upper(square: float, centers: CenterPanels) -> float:
+    return sqrt(square + centers.smallest_sq) * (1 + difference_slack(centers.exact.shape[1])) + 2 * centers.residual
 
 
 @inlined
@@ -71,18 +75,18 @@ def _label_tile(
     rows: Rows, count: int, centers: CenterPanels, bounds: PlainBounds, labels: Ints, scratch: PlainScratch
 ) -> int:
     """Label the first `count` staged rows. Returns how many have no finite distance."""
-    (k, d), invalid = centers.exact.shape, 0
+    k, widening, invalid = centers.exact.shape[0], 1 + 2 * difference_slack(centers.exact.shape[1]), 0
     _rank_tile(centers, scratch)
     for slot in range(count):
         i, winner, nearest = get(scratch.row_ids, slot), get(scratch.winners, slot), 0.0
-        upper = plain_bounds(np.float64(get(scratch.lows, slot)), centers)[1]
-        lower = plain_bounds(np.float64(get(scratch.lows, TILE_ROWS + slot)), centers)[0]
-        if not lower > upper:
-            winner, nearest, lower = 0, np.inf, 0.0
-            limit = (upper + 2 * centers.residual) / (1 - difference_slack(d))  # the inverse of the lower bound
+        second = minimum(np.float64(get(scratch.lows, TILE_ROWS + slot)), OVERFLOW_SQ)
+        limit = (plain_upper(np.float64(get(scratch.lows, slot)), centers) + 2 * centers.residual) * widening
+        limit_sq = limit * limit + centers.smallest_sq  # above this, `plain_lower` exceeds the winner's upper bound
+        if not second > limit_sq:
+            winner, nearest, second = 0, np.inf, 0.0
             for c in range(k):
                 found = get(scratch.squares, (c - c % LANES) * TILE_ROWS + slot * LANES + c % LANES)
-                if not minimum(OVERFLOW_SQ, found) > limit * limit + centers.smallest_sq:
+                if not minimum(OVERFLOW_SQ, found) > limit_sq:
                     square = squared_distance(rows, i, centers.exact, c)
                     nearest, winner = (square, c) if square < nearest else (nearest, winner)
             invalid += nearest == np.inf
@@ -91,7 +95,7 @@ def _label_tile(
         put(labels, i, winner)
         if bounds.kept:
             put(bounds.squares, i, nearest)
-            put(bounds.lower, i, lower)
+            put(bounds.lower, i, plain_lower(second, centers))
     return invalid
 
 
@@ -155,4 +159,4 @@ class PlainScreen(Screen):
 
     def assign(self, rows: Rows, labels: Ints) -> None:
         args = (self._centers, self._bounds, labels)
-        self._source.run_checked(self._assign, args, interruptible(64, self._cost), self._cost, rows)
+        self._source.run(self._assign, args, interruptible(64, self._cost), self._cost, rows, checked=True)

@@ -10,7 +10,7 @@ from fastkmeans.capacity import usable_memory
 from fastkmeans.data.frame import locate, scale_for, take_probes
 from fastkmeans.data.protocol import POTENTIAL_BLOCK
 from fastkmeans.dense import layout
-from fastkmeans.dense.costs import COSTS
+from fastkmeans.dense.costs import COSTS, exact_cost
 from fastkmeans.dense.dtypes import NATIVE, is_mapped, narrowest_native
 from fastkmeans.dense.rows import Frame, Rows, as_rows
 from fastkmeans.dense.yinyang.codes import Codes
@@ -49,6 +49,8 @@ class Source:
         self._whole: Rows | None = None
         self.in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
         self.dtype = X.dtype if self.in_place else narrowest_native(X)
+        byte_cost = COSTS.memory_byte if self.nbytes > COSTS.cached_bytes else COSTS.cached_byte
+        self.exact_cost, self.read_cost = exact_cost(self.d), self.d * self.dtype.itemsize * byte_cost  # of one row
         size = 0 if self.in_place else self.n * self.d * self.dtype.itemsize
         if not self.streamed and (size <= BLOCK_BYTES or (reused and size <= min(self.nbytes, self.budget))):
             self._whole = self._read(slice(0, self.n))
@@ -107,19 +109,26 @@ class Source:
     def task(self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None) -> Task:
         return Task(kernel, self.n_jobs, new_scratch)
 
-    def run(self, task: Task, args: tuple[Any, ...], grain: int, cost: float, block: Rows | None = None) -> int:
-        """Run `kernel(job, rows, *args[, scratch])` over one block, or over all. `cost` is that of a row."""
+    def run(
+        self,
+        task: Task,
+        args: tuple[Any, ...],
+        grain: int,
+        cost: float,
+        block: Rows | None = None,
+        *,
+        checked: bool = False,
+    ) -> int:
+        """Run `kernel(job, rows, *args[, scratch])` over one block, or over all. `cost` is that of a row.
+
+        A `checked` kernel returns how many rows are not finite, and any such row is an error.
+        """
         result, block = 0, block or self._whole
         for rows in self.blocks() if block is None else (block,):
             result += task.run((rows, *args), range(rows.first, rows.first + len(rows.values), grain), cost)
-        return result
-
-    def run_checked(
-        self, task: Task, args: tuple[Any, ...], grain: int, cost: float, block: Rows | None = None
-    ) -> None:
-        """The same for a kernel that returns how many rows are not finite."""
-        if self.run(task, args, grain, cost, block):
+        if checked and result:
             raise NotFiniteError
+        return result
 
     def take(self, indices: Longs) -> Doubles:
         rows = np.ascontiguousarray(self.gather(indices), np.float64)
@@ -153,14 +162,3 @@ class Source:
     @property
     def spare_bytes(self) -> int:
         return self.budget - (0 if self.codes is None else self.codes.entries.nbytes)
-
-    @property
-    def exact_cost(self) -> float:
-        """The cost of one float64 distance to a row that is in the cache."""
-        return COSTS.exact_pair + COSTS.exact_column * self.d
-
-    @property
-    def read_cost(self) -> float:
-        """The cost of fetching one row from memory, or from the cache if X is small."""
-        byte = COSTS.memory_byte if self.nbytes > COSTS.cached_bytes else COSTS.cached_byte
-        return self.d * self.dtype.itemsize * byte

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ def interruptible(grain: int, cost: float) -> int:
     return min(grain, int(CALL_COST / cost) + 1)
 
 
+_HEAD = struct.Struct("5q")  # of a job; this writes it three times as fast as NumPy does
 _open_pool = functools.cache(pool.open_pool)
 if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
     os.register_at_fork(after_in_child=_open_pool.cache_clear)
@@ -61,13 +63,14 @@ class Task:
         self._kernel, self._n_jobs, self._new_scratch = Specialized(kernel), n_jobs, new_scratch
         self.scratches = [] if new_scratch is None else [new_scratch()]
         self._own, self._available = tuple(self.scratches), 0
+        self._job: Any = np.empty(pool.STAGE + 1, np.int64)  # enough for one thread
 
     def run(self, args: tuple[Any, ...], items: range, cost: float) -> int:
         """Call `kernel(job, *args[, scratch])` until `items` is covered, and add up what the calls return.
 
         Threads claim `items.step` items at a time. `cost` is that of one item.
         """
-        job = np.array((items.start, items.stop, items.step, 0, 0), np.int64)
+        _HEAD.pack_into(job := self._job, 0, items.start, items.stop, items.step, 0, 0)
         # A task that runs again is one of a series, which repays waking the helpers.
         least = THREAD_COST if self._kernel.code is None else THREAD_COST * AWAKE_FRACTION
         code, work = self._kernel.resolve((job, args, self._own)), cost * (items.stop - items.start)

@@ -91,7 +91,7 @@ def test_an_upgrade_under_a_running_process_leaves_no_stale_kernel(installed):
     upgrade = """
 import fastkmeans, pathlib
 path = pathlib.Path(fastkmeans.dense.direct.__file__)
-path.write_text(path.read_text().replace("(square < before)", "(square < before if c == 0 else square > before)"))
+path.write_text(path.read_text().replace("put(labels, i, label)", "put(labels, i, 1 - label)"))
 """
     assert python(upgrade + PREDICT, **installed) == "0 1 compiled"
     assert python(PREDICT, **installed) == "1 0 compiled"

@@ -118,4 +118,4 @@ class HamerlyScreen(Screen):
             args = (source.frame, self._cache, pivots, self._margins, labels)
             source.run(self._assign, args, min(self._grain, MAX_GRAIN), hamerly_cost(source.d, count_pivots(k)), rows)
         args = (source.frame, self._cache, centers, self._margins, labels)
-        source.run_checked(self._assign, args, self._grain, self._cost, rows)
+        source.run(self._assign, args, self._grain, self._cost, rows, checked=True)

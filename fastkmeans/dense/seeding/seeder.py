@@ -54,7 +54,7 @@ class DenseSeeder:
 
     def adopt_best(self, trials: Doubles) -> int:
         best = self._race(trials) if self._n_seeds else 0
-        self._measure(Trials(trials[best // MARKS * MARKS :], 1 << best % MARKS, adopted=True, label=self._n_seeds))
+        self._measure(Trials(trials[best // MARKS * MARKS :], 1 << best % MARKS, True, self._n_seeds))
         if self._n_seeds == 0 and not self._potential.sums.sum() < np.inf:
             raise NotFiniteError
         self._n_seeds += 1
@@ -86,7 +86,7 @@ class DenseSeeder:
     def _exact_gains(self, trials: Doubles, chosen: int) -> list[float]:
         """The gains of the first MARKS trials; 0 for those outside the bit set."""
         self._gains.fill(0)
-        self._measure(Trials(trials, chosen & (1 << min(len(trials), MARKS)) - 1, adopted=False, label=0))
+        self._measure(Trials(trials, chosen & (1 << min(len(trials), MARKS)) - 1, False, 0))
         return np.add.reduce(self._gains[: len(trials)], axis=1).tolist()
 
     def _measure(self, trials: Trials) -> None:

@@ -111,4 +111,4 @@ class YinyangScreen(Screen):
     def assign(self, rows: Rows, labels: Ints) -> None:
         source = self._coder.source
         args = (source.frame, self._coder.cache, self._groups, self._bounds, labels)
-        source.run_checked(self._assign, args, self._grain, self._cost, rows)
+        source.run(self._assign, args, self._grain, self._cost, rows, checked=True)
