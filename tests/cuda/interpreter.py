@@ -32,7 +32,7 @@ def install(monkeypatch):
         return original(builder, kind, TensorHandle(scalar.data, tl.int1) if scalar.data.dtype == bool else scalar)
 
     empty, event = torch.empty, SimpleNamespace(record=lambda stream: None, synchronize=lambda: None)
-    monkeypatch.setattr("fastkmeans.data.cuda.data.find_device", lambda name, X: torch.device("cpu"))
+    monkeypatch.setattr("fastkmeans.cuda.data.find_device", lambda name, X: torch.device("cpu"))
     monkeypatch.setattr(InterpreterBuilder, "create_splat", splat)
     monkeypatch.setattr(tl, "inline_asm_elementwise", lop3)
     monkeypatch.setattr(torch, "empty", lambda *shape, pin_memory=False, **options: empty(*shape, **options))

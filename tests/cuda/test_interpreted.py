@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 
 from fastkmeans import KMeans
-from fastkmeans.algorithms import sketch
+from fastkmeans.algorithms import subsample
 from fastkmeans.algorithms.seeding import greedy_plusplus
-from fastkmeans.data.base import Access
+from fastkmeans.data.protocol import Access
 
 if os.environ.get("TRITON_INTERPRET") != "1":
     pytest.skip("needs TRITON_INTERPRET=1, PyTorch and Triton: run `.ci/extended cuda`", allow_module_level=True)
 
-from fastkmeans.data.cuda import CudaData, labeler
+from fastkmeans.cuda import CudaData, assigner
 
 # Lanes that a kernel masks out may overflow or divide by zero, which a GPU does in silence and NumPy does not.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
@@ -45,7 +45,7 @@ def launches(monkeypatch):
     counts = Counter()
     for name in ("screen", "screen_one_tile"):
         hooks = [lambda *_, name=name, **__: counts.update([name])]
-        monkeypatch.setattr(getattr(labeler, name), "pre_run_hooks", hooks)
+        monkeypatch.setattr(getattr(assigner, name), "pre_run_hooks", hooks)
     return counts
 
 
@@ -172,7 +172,7 @@ def test_predict_transform_nearest_and_score(launches, dtype, d):
 
 
 def test_a_fast_fit_trains_on_a_sample_and_labels_every_row():
-    X = naive.blobs(sketch.training_rows(3) + 200, 2, n_blobs=3, dtype=np.float32, spread=30)
+    X = naive.blobs(subsample.training_rows(3) + 200, 2, n_blobs=3, dtype=np.float32, spread=30)
     model = KMeans(3, device="cuda", effort="fast", random_state=0).fit(X)
     naive.assert_exact(model.labels_, X, model.cluster_centers_)
     assert model.inertia_ == pytest.approx(naive.inertia(X, model.cluster_centers_), rel=1e-9)

@@ -129,3 +129,17 @@ def test_thread_limits_are_honoured(monkeypatch, variable):
     assert [task.count_threads(n_jobs) for n_jobs in (None, -1, -2, -99, 3)] == [8, 8, 7, 1, 3]
     monkeypatch.setenv(variable, "2")
     assert [task.count_threads(n_jobs) for n_jobs in (None, 3)] == [2, 3]
+
+
+def test_helper_threads_take_up_work(monkeypatch):
+    """A caller does whatever its helpers leave, so every test of results would pass even if none of them started."""
+    run, takers = task.Task.run, []
+
+    def watched(running, *args):
+        result = run(running, *args)
+        takers.append(running._job[task.pool.HELPERS] and running._job[task.pool.TAKERS])
+        return result
+
+    monkeypatch.setattr(task.Task, "run", watched)
+    KMeans(30, random_state=0, max_iter=20, n_jobs=3).fit(np.random.default_rng(0).random((200_000, 9)))
+    assert any(takers)
