@@ -17,7 +17,9 @@ import numpy as np
 
 from bench.cases import synthetic
 from fastkmeans import KMeans
+from fastkmeans.data.protocol import Access
 from fastkmeans.dense import planner
+from fastkmeans.dense.data import DenseData
 from fastkmeans.dense.screen import DIRECT, PLAIN, Kind, Plan, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.simd.target import NAME
@@ -69,6 +71,11 @@ def race(call: Callable[[], object], usage: Usage, costs: dict[Kind, float]) -> 
     return chosen[-1], seconds.pop(None), {kind: time for kind, time in seconds.items() if kind}
 
 
+def label(X: np.ndarray, centers: np.ndarray, threads: int) -> np.ndarray:
+    """`predict` without its short cut for tiny work, which asks no planner."""
+    return DenseData(X, None, Access(threads, reused=False)).predict(centers)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.planner", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
@@ -77,7 +84,8 @@ def main() -> None:
     regrets: dict[str, list[float]] = {"predict": [], "fit": []}
     for name, X, k in shapes(options.seed):
         model = KMeans(k, init=X[:k], max_iter=ITERATIONS, tol=0, n_jobs=options.threads).fit(X)
-        calls = {"predict": (model.predict, Usage()), "fit": (model.fit, Usage(ITERATIONS, iterated=True))}
+        predict = partial(label, centers=model.cluster_centers_.astype(np.float64), threads=options.threads)
+        calls = {"predict": (predict, Usage()), "fit": (model.fit, Usage(ITERATIONS, iterated=True))}
         for call, (method, usage) in calls.items():
             kind, planned, seconds = race(partial(method, X), usage, candidates(X, k, usage))
             best = min(seconds, key=seconds.__getitem__)

@@ -89,7 +89,7 @@ class Assigner:
         """Each row's nearest centre and its squared distance."""
         squares = np.empty(self._source.n)
         for rows in self.assign(centers):
-            if self._usage.repeated and isinstance(self._screen, PlainScreen):  # it has just measured them
+            if self._usage.repeated and type(self._screen) is PlainScreen:  # it has just measured them
                 squares[:] = self._screen.squares
             else:
                 measure_own(self._source, centers, self.labels, squares, rows)

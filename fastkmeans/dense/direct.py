@@ -76,7 +76,7 @@ def label_few(X: Array, centers: Any) -> Ints | None:
 
     Returns None if the work would repay a screen, or if the centres or the distances need a closer look.
     """
-    if type(centers) is not np.ndarray or centers.shape[1:] != X.shape[1:] or not len(centers):
+    if type(centers) is not np.ndarray or centers.ndim != 2 or not centers.size or centers.shape[1] != X.shape[1]:
         return None
     if len(X) > FEW_ROWS and len(X) * len(centers) * exact_cost(X.shape[1]) > COSTS.plain_setup:
         return None

@@ -4,8 +4,7 @@ A screen finds bounds on the distances quickly, in a narrow dtype, and then sett
 open. So every screen gives the same labels, and only the time differs.
 """
 
-from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from fastkmeans._typing import Doubles, Ints
 from fastkmeans.dense.rows import Rows
@@ -42,12 +41,10 @@ class Plan(NamedTuple):
     islands: Doubles | None = None  # a row of each, for that kind
 
 
-class Screen(ABC):
-    @abstractmethod
+class Screen(Protocol):
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
         """Take the centres for the next pass. `radii` are the clusters' sizes, which guide bounds, if there are any."""
 
-    @abstractmethod
     def assign(self, rows: Rows, labels: Ints) -> None:
         """Give every row of the block its exact label, or raise `NotFiniteError`."""
 

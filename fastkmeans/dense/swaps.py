@@ -12,9 +12,10 @@ import numpy as np
 from fastkmeans._typing import Doubles, Ints
 from fastkmeans.compiler.jit import Specialized, inlined, kernel
 from fastkmeans.data.weights import Multipliers, multiplier
+from fastkmeans.dense.distances import stage_row
 from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.nearest import nearest_centers
-from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.source import Source
 from fastkmeans.simd.arrays import aligned, round_up
 from fastkmeans.simd.memory import add_to, consecutive, get, load, put, spread, store
@@ -32,6 +33,7 @@ from fastkmeans.simd.ops import (
     total,
     where,
 )
+from fastkmeans.simd.target import LANES
 from fastkmeans.threads.task import CALL_COST
 
 MEAN_LANES = 8  # means compared at once
@@ -57,16 +59,9 @@ class Partition(NamedTuple):
 
 
 class HartiganScratch(NamedTuple):
-    row: Doubles  # (d rounded up to MEAN_LANES, 1)
+    row: Doubles  # (d rounded up to LANES, 1)
     squares: Doubles  # (padded k,)
     offsets: Doubles  # like the means
-
-
-@inlined
-def _stage(rows: Rows, i: int, scratch: HartiganScratch) -> None:
-    d = rows.values.shape[1]
-    for j in range(0, d, MEAN_LANES):
-        store(scratch.row, j, read(rows, i, j, lane_numbers(MEAN_LANES) < d - j, scratch.row))
 
 
 @inlined
@@ -136,7 +131,7 @@ def sweep(
         if allowed == 0:
             break
         allowed -= 1
-        _stage(rows, i, scratch)
+        stage_row(rows, i, scratch.row, 0)
         _measure(partition.means, scratch)
         rival, joining = _cheapest(scratch.squares, partition.sizes, weight, own)
         size = get(partition.sizes, own)
@@ -176,7 +171,7 @@ def swap(
         old, square, weight = get(partition.labels, i), get(partition.squares, i), multiplier(weights, i)
         own, to_new = old, squared_distance(rows, i, target, 0)
         if old == c or to_new < square:
-            _stage(rows, i, scratch)
+            stage_row(rows, i, scratch.row, 0)
             own, square = c, to_new
             if old == c:
                 _measure(means, scratch)
@@ -226,7 +221,7 @@ class SwapSearch:
         staying, joining = distances.T / np.sqrt([np.maximum(1 - fractions[0], 1e-9), 1 + fractions[1]])
         by_row = indices[:, 1].astype(np.int32), np.where(strayed, -np.inf, joining - staying), distances[:, 0] ** 2
         self._best = Partition(means, np.append(sizes, np.zeros(padded - k)), np.zeros(padded), labels.copy(), *by_row)
-        shapes = (round_up(d, MEAN_LANES), 1), (padded,), means.shape
+        shapes = (round_up(d, LANES), 1), (padded,), means.shape
         self._scratch = HartiganScratch(*(aligned(shape, np.float64) for shape in shapes))
         self._descend(self._best, np.inf)
 

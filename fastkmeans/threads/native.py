@@ -74,7 +74,7 @@ def python_api(name: str) -> Any:
     return instruction(function)
 
 
-def emit_c_function(module: ir.Module, callee: Any, unpack: Callable[..., list[ir.Value]], failure: int) -> ir.Function:
+def emit_c_function(module: ir.Module, callee: Any, unpack: Callable[..., Any], failure: int) -> ir.Function:
     """Wrap a compiled function as a C function, which returns its integer, 0 for None, or `failure` if it raises.
 
     `unpack(builder, first, second)` makes its arguments out of the two words.
@@ -97,15 +97,11 @@ def compile_for(function: Any, kinds: tuple[types.Type, ...]) -> Any:
     return function.overloads[kinds]
 
 
-def _as_given(builder: ir.IRBuilder, *words: ir.Value) -> list[ir.Value]:
-    return list(words)
-
-
 def address_getter(function: Any) -> Any:
     """An instruction that gives the address, as a C function, of an `inlined` function of two integers."""
 
     def getter() -> Lowering:
         callee = compile_for(function, WORDS[2].args)
-        return WORDS[0], lambda builder: builder.ptrtoint(emit_c_function(builder.module, callee, _as_given, 0), I64)
+        return WORDS[0], lambda code: code.ptrtoint(emit_c_function(code.module, callee, lambda _, *a: a, 0), I64)
 
     return instruction(getter)

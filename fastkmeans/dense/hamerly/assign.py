@@ -38,6 +38,7 @@ from fastkmeans.simd.memory import (
     prefetch_row,
     put,
     store,
+    store_where,
 )
 from fastkmeans.simd.ops import (
     bits,
@@ -240,10 +241,13 @@ def assign_by_strips(
                 at_end = lo + get(order, first + size - 1) + PACKED >= rows.first + rows.values.shape[0]
                 pack(rows, frame, scratch.row_ids, scratch.strip, at_end)
             invalid += _screen_strip(rows, centers, own, size, cache.filled, margins, scratch)
-            for p in range(size):
-                i = get(scratch.row_ids, p)
-                put(labels, i, get(scratch.winners, p))
-                if margins.kept:
-                    put(margins.expiry, i, get(scratch.expiries, p))
+            if exponion or margins.kept:
+                for p in range(size):
+                    i = get(scratch.row_ids, p)
+                    put(labels, i, get(scratch.winners, p))
+                    if margins.kept:
+                        put(margins.expiry, i, get(scratch.expiries, p))
+            else:  # the rows are consecutive
+                store_where(labels, lo + first, load(scratch.winners, 0, STRIP), lane_numbers(STRIP) < size)
             first += size
     return invalid
