@@ -7,6 +7,7 @@ target, and so the table of costs.
 
 import argparse
 import itertools
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -26,9 +27,10 @@ from fastkmeans.simd.target import NAME
 
 ROWS, WIDTHS, CLUSTERS = (500, 10_000, 200_000), (2, 8, 32, 128, 512), (4, 16, 64, 256, 1024)
 GENERATORS, DTYPES = ("clustered", "uniform", "heavy"), ("float32", "float64")
-MAX_WORK = 4e9  # n * d * k
+MAX_WORK = 2e9  # n * d * k
 HOPELESS = 12  # A screen is left out if its estimate is this many times the lowest.
 ITERATIONS = 20
+BURST = 0.01  # seconds for which a quick call is repeated in one turn
 PLAN = planner.plan
 
 
@@ -64,11 +66,12 @@ def race(call: Callable[[], object], usage: Usage, costs: dict[Kind, float]) -> 
     seconds = dict.fromkeys([None, *costs], np.inf)
     for turn in range(4):  # They take turns, so that a slow spell of the machine hits all alike.
         for kind in seconds:
-            if turn < 2 or seconds[kind] < 2 * min(seconds.values()):
+            if turn < 2 or seconds[kind] < 2 * min(seconds.values()) + BURST:
                 with mock.patch.object(planner, "plan", partial(plan, kind)):
-                    repeats = int(min(0.005 / seconds[kind], 50)) + 1
-                    seconds[kind] = min(seconds[kind], *timeit.repeat(call, number=1, repeat=repeats))
-    return chosen[-1], seconds.pop(None), {kind: time for kind, time in seconds.items() if kind}
+                    stop = time.perf_counter() + BURST
+                    while time.perf_counter() < stop:
+                        seconds[kind] = min(seconds[kind], timeit.timeit(call, number=1))
+    return chosen[-1], seconds.pop(None), {kind: best for kind, best in seconds.items() if kind}
 
 
 def label(X: np.ndarray, centers: np.ndarray, threads: int) -> np.ndarray:
