@@ -63,9 +63,9 @@ class Costs(NamedTuple):
     screened_seeding: float = 100_000
 
 
-# No NEON or generic CPU has been timed, so those take the costs of AVX2, spread over their own lanes.
-_AVX2 = Costs()
-COST_TABLES = {"avx512": Costs(), "avx2": _AVX2, "neon": _AVX2, "generic": _AVX2}
+# A target overrides the costs that differ on it. On AVX2 the defaults choose as well as on AVX-512, and the other two
+# have not been timed.
+COST_TABLES = {"avx512": Costs(), "avx2": Costs(), "neon": Costs(), "generic": Costs()}
 COSTS = COST_TABLES[NAME]
 
 

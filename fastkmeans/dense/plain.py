@@ -16,7 +16,7 @@ from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.screen import Screen, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.rounding import FLOAT64_SLACK, OVERFLOW_SQ, difference_slack
-from fastkmeans.simd.arrays import round_up, squared_norms
+from fastkmeans.simd.arrays import aligned, round_up, squared_norms
 from fastkmeans.simd.memory import consecutive, get, put, spread, store
 from fastkmeans.simd.ops import convert, lane_numbers, least_of_each, maximum, minimum, repeat, splat, sqrt, where
 from fastkmeans.simd.target import LANES, TILE_ROWS
@@ -133,7 +133,7 @@ def _new_scratch(d: int, k: int, dtype: type[np.floating]) -> PlainScratch:
     return PlainScratch(
         np.zeros((TILE_ROWS, round_up(d, LANES)), dtype),
         np.empty(TILE_ROWS, np.int64),
-        np.empty(round_up(k, LANES) * TILE_ROWS, dtype),
+        aligned((round_up(k, LANES) * TILE_ROWS,), dtype),
         np.empty((2 * TILE_ROWS, 1), dtype),
         np.empty((TILE_ROWS, 1), np.int32),
     )

@@ -4,7 +4,7 @@ NaN and infinity in X are the exception: kernels are safe with them and report t
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeGuard
 
@@ -94,10 +94,10 @@ def _is_plain_frame(X: Any) -> bool:
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
     """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
-    X = X if type(X) is np.ndarray else unwrap(X)
-    if _library(X) in ELSEWHERE or (_library(X) == "torch" and X.is_cuda):
-        return _check_in_place(X, estimator, reset)
-    X = to_host(X)
+    if type(X) is not np.ndarray:
+        if _library(X := unwrap(X)) in ELSEWHERE or (_library(X) == "torch" and X.is_cuda):
+            return _check_in_place(X, estimator, reset)
+        X = to_host(X)
     if is_plain(X) or _is_plain_csr(X):
         # scikit-learn's checks take longer than predicting a row, and here they have nothing to find.
         named = hasattr(estimator, "feature_names_in_")
@@ -190,17 +190,21 @@ def check_room(rows: Any, k: int, access: Access, tables: int = 0, width: int = 
 def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
     """Open checked rows with the back end that suits them."""
     sample_weight = unwrap(sample_weight)
+    kind: Callable[..., Data]
     if access.device != "cpu":
         if not isinstance(X, np.ndarray) and _library(X) != "torch":
             raise TypeError(f"device={access.device!r} takes dense arrays and tensors, not {type(X).__name__}.")
         from fastkmeans.cuda import CudaData
 
-        return open_rows(CudaData, X, check_weights(to_host(sample_weight), X.shape[0]), access)
-    if _library(X) == "torch":
+        kind = CudaData
+    elif isinstance(X, np.ndarray):
+        kind = DenseData
+    elif _library(X) == "torch":
         raise ValueError("X is on a GPU but device='cpu': pass device='cuda', or move X with X.cpu().")
-    if is_lazy(X):
+    elif is_lazy(X):
         from fastkmeans.dask.data import DaskData
 
         return DaskData(X, sample_weight, access)
-    weights = check_weights(to_host(sample_weight), X.shape[0])
-    return open_rows(SparseData if sparse.issparse(X) else DenseData, X, weights, access)
+    else:
+        kind = SparseData if sparse.issparse(X) else DenseData
+    return open_rows(kind, X, check_weights(to_host(sample_weight), X.shape[0]), access)
