@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pickles.make import answer, attributes
 
 from fastkmeans import KMeans, pickling
+from tests.pickles.make import answer, attributes
 
 FOLDER = Path(__file__).parent / "pickles"
 STORED = {path.stem: pickle.loads(path.read_bytes()) for path in sorted(FOLDER.glob("version-*.pkl"))}
