@@ -75,13 +75,14 @@ def _label_tile(
     rows: Rows, count: int, centers: CenterPanels, bounds: PlainBounds, labels: Ints, scratch: PlainScratch
 ) -> int:
     """Label the first `count` staged rows. Returns how many have no finite distance."""
-    k, widening, invalid = centers.exact.shape[0], 1 + 2 * difference_slack(centers.exact.shape[1]), 0
+    (k, d), invalid = centers.exact.shape, 0
     _rank_tile(centers, scratch)
     for slot in range(count):
         i, winner, nearest = get(scratch.row_ids, slot), get(scratch.winners, slot), 0.0
         second = minimum(np.float64(get(scratch.lows, TILE_ROWS + slot)), OVERFLOW_SQ)
-        limit = (plain_upper(np.float64(get(scratch.lows, slot)), centers) + 2 * centers.residual) * widening
-        limit_sq = limit * limit + centers.smallest_sq  # above this, `plain_lower` exceeds the winner's upper bound
+        limit = plain_upper(np.float64(get(scratch.lows, slot)), centers) + 2 * centers.residual
+        # Above this, `plain_lower` exceeds the winner's upper bound.
+        limit_sq = limit * limit * (1 + 4 * difference_slack(d)) + centers.smallest_sq
         if not second > limit_sq:
             winner, nearest, second = 0, np.inf, 0.0
             for c in range(k):
