@@ -25,7 +25,7 @@ from fastkmeans.dense.hamerly.screen import HamerlyScreen
 from fastkmeans.dense.hamerly.tiles import STRIP, pack, strip_errors, strip_lower, strip_scores, strip_upper
 from fastkmeans.dense.plain import plain_dtype, plain_lower, plain_upper
 from fastkmeans.dense.rows import as_rows
-from fastkmeans.dense.screen import DIRECT, HAMERLY, HAMERLY_INT16, YINYANG, YINYANG_INT8, Plan, Usage
+from fastkmeans.dense.screen import DIRECT, HAMERLY, HAMERLY_INT16, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.screens import CodedTrials, StripTrials
 from fastkmeans.dense.seeding.seeder import DenseSeeder
 from fastkmeans.dense.source import Source
@@ -58,6 +58,8 @@ def true_squares(source, centers, scale):
 @pytest.fixture
 def check(record_property, tile):
     """Collects (lower, true, upper), and fails at the end unless most bounds were finite."""
+    if tile in ("yinyang int8", "close calls", "seeding int8"):
+        require(YINYANG_INT8)
     used = []
 
     def check(lower, true, upper):
@@ -122,10 +124,9 @@ def yinyang_bounds(rows, frame, codes, panels, buffer, bounds):
 @pytest.mark.parametrize("dtype", naive.DTYPES)
 @pytest.mark.parametrize("tile", ["yinyang", "yinyang int8", "close calls"])
 def test_lemma_6(monkeypatch, check, tile, dtype):
-    require(kind := YINYANG if tile == "yinyang" else YINYANG_INT8)
     monkeypatch.setattr("fastkmeans.dense.yinyang.coder.MIN_POINT_COLUMNS", 0)
     for source, centers in cases(dtype):
-        coder, bounds = Coder(source, int8=kind.quantized, cached=False), np.empty((4, source.n, PANEL), np.float32)
+        coder, bounds = Coder(source, int8=tile != "yinyang", cached=False), np.empty((4, source.n, PANEL), np.float32)
         coder.fill_panels(panels := coder.new_panels(16), centers, np.arange(16, dtype=np.int32))
         yinyang_bounds(as_rows(source.X), source.frame, coder.new_codes(source.n), panels, coder.new_buffer(), bounds)
         true = true_squares(source, centers, source.frame.scale).T
@@ -159,7 +160,6 @@ def test_lemma_7(check, tile, dtype):
 @pytest.mark.parametrize("dtype", naive.DTYPES)
 @pytest.mark.parametrize("tile", ["seeding", "seeding int8"])
 def test_lemma_8(monkeypatch, check, tile, dtype):
-    require(YINYANG_INT8 if "int8" in tile else YINYANG)
     screen_seeding(monkeypatch, True)
     for source, centers in cases(dtype):
         weights, squares = np.ones(source.n), true_squares(source, centers, source.frame.scale)
