@@ -216,11 +216,17 @@ class SwapSearch:
         distances, indices = nearest_centers(source, centers, 2)
         strayed = indices[:, 0] != labels  # rows that Lloyd's next iteration would have moved
         indices[strayed, 1] = indices[strayed, 0]
-        means = np.vstack([centers, np.full((padded - k, d), np.inf)]).reshape(-1, MEAN_LANES, d).mT.copy()
+        means = np.vstack([centers, np.full((padded - k, d), np.inf)]).reshape(-1, MEAN_LANES, d).mT
         fractions = self._weights / np.maximum(sizes[indices.T], np.finfo(float).tiny ** 0.5)
         staying, joining = distances.T / np.sqrt([np.maximum(1 - fractions[0], 1e-9), 1 + fractions[1]])
         by_row = indices[:, 1].astype(np.int32), np.where(strayed, -np.inf, joining - staying), distances[:, 0] ** 2
-        self._best = Partition(means, np.append(sizes, np.zeros(padded - k)), np.zeros(padded), labels.copy(), *by_row)
+        self._best = Partition(
+            aligned(means.shape, np.float64, means),
+            np.append(sizes, np.zeros(padded - k)),
+            np.zeros(padded),
+            labels.copy(),
+            *by_row,
+        )
         shapes = (round_up(d, LANES), 1), (padded,), means.shape
         self._scratch = HartiganScratch(*(aligned(shape, np.float64) for shape in shapes))
         self._descend(self._best, np.inf)
@@ -231,7 +237,7 @@ class SwapSearch:
 
     def search(self, n_failures: int, random: np.random.Generator) -> None:
         """Try swaps until this many in a row have failed, or four times as many have been tried."""
-        trial, failures = Partition._make(array.copy() for array in self._best), 0
+        trial, failures = Partition._make(aligned(array.shape, array.dtype) for array in self._best), 0
         inertia = self._refresh()
         swaps: list[tuple[int, Doubles]] = []
         for _ in range(4 * n_failures):

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastkmeans._typing import Array
 
@@ -16,14 +16,14 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: float | None = None) -> Array:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, fill: ArrayLike | None = None) -> Array:
     """An array that starts on a cache line: a vector load that straddles two costs double."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory: Any = np.empty(size + CACHE_LINE, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # NumPy's own ways take four times as long
     array = np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
     if fill is not None:
-        array.fill(fill)
+        array[...] = fill
     return array
 
 
