@@ -11,9 +11,10 @@ from fastkmeans.compiler import cache
 ROOT = Path(fastkmeans.__file__).parent
 # A part may import only itself and the parts after it.
 PARTS = [
-    *("__init__", "warmup", "faiss", "selection", "metrics", "estimators"),
+    *("__init__", "warmup", "faiss", "patching", "selection", "summary", "metrics", "estimators"),
     *("algorithms", "optimal_1d", "cuda", "dask", "sparse", "dense", "data"),
-    *("threads", "simd", "rounding", "compiler", "capacity", "pickling", "progress", "errors", "lazy", "_typing"),
+    *("threads", "simd", "rounding", "compiler"),
+    *("capacity", "pickling", "plotting", "progress", "errors", "lazy", "_typing"),
 ]
 
 

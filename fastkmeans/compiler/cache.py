@@ -21,7 +21,10 @@ FOLDER = ".fastkmeans-cache"  # beside the package: inside it, the files would o
 
 
 # No kernel can see these, so an edit to them need not compile anything again. A test of the imports checks that.
-ABOVE_KERNELS = {"algorithms", "cuda", "dask", "estimators", "faiss", "metrics", "selection", "warmup"}
+ABOVE_KERNELS = {
+    *("warmup", "faiss", "patching", "selection", "summary", "metrics"),
+    *("estimators", "algorithms", "cuda", "dask", "plotting"),
+}
 
 
 def _sources(folders: Iterable[str], prefix: str) -> Iterator[bytes]:

@@ -3,10 +3,7 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-try:
-    from matplotlib import pyplot, ticker
-except ImportError as error:
-    raise ImportError("Plots need matplotlib: install it, or the `plot` extra.") from error
+from fastkmeans.plotting import axes
 
 if TYPE_CHECKING:
     from fastkmeans.selection.choice import Choice
@@ -15,7 +12,7 @@ LOG_SPAN = 30  # past this ratio of first to last inertia, a linear axis would f
 
 
 def draw(choice: "Choice", ax: Any) -> Any:
-    ax = pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    ax = axes(ax)
     ax.plot(choice.ks, choice.inertias, marker="o", markersize=4)
     if choice.k is not None:
         height = choice.inertias[choice.ks == choice.k]
@@ -24,7 +21,7 @@ def draw(choice: "Choice", ax: Any) -> Any:
         ax.legend(frameon=False)
     if choice.inertias[0] > LOG_SPAN * choice.inertias[-1] > 0:
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.locator_params("x", integer=True)
     ax.set(xlabel="number of clusters, k", ylabel="SSE (inertia)")
     ax.set_title(textwrap.fill(choice.reason[0].upper() + choice.reason[1:], 44), fontsize="medium")
     return ax
