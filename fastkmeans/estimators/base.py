@@ -86,6 +86,15 @@ def warn_if_too_few(distinct: int, k: int) -> None:
         )
 
 
+def keep_labels(solution: Solution) -> Any:
+    """Its labels, in a form that no longer depends on the rows."""
+    if not is_lazy(solution.labels):
+        return solution.labels
+    from fastkmeans.dask.chunks import fetch_labels
+
+    return fetch_labels(solution.labels, len(solution.centers))
+
+
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     """A model that is its `cluster_centers_`."""
 
@@ -297,10 +306,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _publish(self, solution: Solution, rows: Any, columns: Columns | None = None) -> None:
         warn_if_too_few(int(np.count_nonzero(solution.totals.weights)), len(solution.centers))
-        centers, labels = like_rows(solution.centers, rows), solution.labels
-        if is_lazy(labels):
-            from fastkmeans.dask.chunks import fetch_labels
-
-            labels = fetch_labels(labels, len(centers))
+        centers = like_rows(solution.centers, rows)
         self.cluster_centers_ = centers if columns is None else columns.widen(centers)
-        self.labels_, self.inertia_ = labels, solution.inertia
+        self.labels_, self.inertia_ = keep_labels(solution), solution.inertia
+        self.cluster_sizes_ = solution.totals.weights.copy()

@@ -10,12 +10,13 @@ from fastkmeans.algorithms.bisecting import bisect
 from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
 from fastkmeans.algorithms.seeding import Seeds
 from fastkmeans.data.protocol import Data
-from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators.export import Exportable
 from fastkmeans.estimators.inputs import open_data, require_in_memory, result_dtype
+from fastkmeans.estimators.numbering import Renumberable
 from fastkmeans.estimators.parameters import CALLABLE, COUNT, RULES, make_random, one_of
 
 
-class BisectingKMeans(CenterModel):
+class BisectingKMeans(Renumberable, Exportable):
     """K-means by repeated splits in two, which is quick for many clusters and seldom leaves a tiny one.
 
     It starts with all rows in one cluster, and splits a cluster with 2-means until there are enough. Every row is then
@@ -55,9 +56,11 @@ class BisectingKMeans(CenterModel):
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         The centres. They are float32 if X is, and otherwise float64.
-        They are the leaves of the tree of splits, from left to right.
+        A fit lists them as the leaves of the tree of splits, from left to right.
     labels_ : int32 array of shape (n_samples,)
-        The cluster of each row, which always equals `predict(X)`.
+        The cluster of each row. It equals `predict(X)`, except at ties after `renumber` without X.
+    cluster_sizes_ : float64 array of shape (n_clusters,)
+        The total weight of each cluster's rows, which without weights is their number.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_features_in_ : int

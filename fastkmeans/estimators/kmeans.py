@@ -13,17 +13,19 @@ from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.subsample import fit_on_subsample, training_rows
+from fastkmeans.data.cosine import CosineData
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access, Data
-from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators.export import Exportable
 from fastkmeans.estimators.inputs import check_centers, like_rows, open_data, result_dtype
+from fastkmeans.estimators.numbering import Renumberable
 from fastkmeans.estimators.parameters import borrow_random, check_parameters, make_random
 from fastkmeans.progress import progress_bar
 
 KEPT_TABLES = 2  # a solution's centres and means, which stay while another is sought
 
 
-class KMeans(CenterModel):
+class KMeans(Renumberable, Exportable):
     """K-means clustering: the clusters that scikit-learn finds, sooner and with exact labels.
 
     K-means places `n_clusters` centres so that the inertia, which is the sum of squared distances from each row to its
@@ -80,7 +82,11 @@ class KMeans(CenterModel):
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         The centres. They are float32 if X is, and otherwise float64.
     labels_ : int32 array of shape (n_samples,)
-        The cluster of each row, which always equals `predict(X)`.
+        The cluster of each row. It equals `predict(X)`, except at ties after `renumber` without X.
+    cluster_sizes_ : float64 array of shape (n_clusters,)
+        The total weight of each cluster's rows, which without weights is their number.
+    zero_rows_ : int64 array
+        The positions of the rows of zeros, which have label 0 and no weight. It exists only if metric="cosine".
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     inertia_history_ : ndarray
@@ -232,6 +238,9 @@ class KMeans(CenterModel):
                 settings = Settings(self.max_iter, tol, result_dtype(rows), bool(self.verbose), full_stop, tick=tick)
                 self._publish(solution := self._solve(rows, data, n_starts, settings), rows, columns)
                 self._record(solution)
+            self.__dict__.pop("zero_rows_", None)
+            if isinstance(data, CosineData):
+                self.zero_rows_ = data._zero_rows
         return self
 
     def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:

@@ -14,7 +14,8 @@ from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.stream import Stream, find_lone_rows, measure_weights
 from fastkmeans.data.protocol import Data, LocalData
 from fastkmeans.data.weights import weighted_sum
-from fastkmeans.estimators.base import CenterModel, check_width
+from fastkmeans.estimators.base import check_width
+from fastkmeans.estimators.export import Exportable
 from fastkmeans.estimators.inputs import (
     check_enough_rows,
     check_room,
@@ -23,13 +24,14 @@ from fastkmeans.estimators.inputs import (
     require_in_memory,
     result_dtype,
 )
+from fastkmeans.estimators.numbering import Renumberable
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, NON_NEGATIVE, NONE, RULES, integer, make_random
 
 SEED_TRIALS = 16  # for each seed; on a small sample they cost little more than 2 + log(k), and give better seeds
 MAX_RESEEDINGS = 2  # of a first batch with outliers; heavy tails would offer new ones for ever
 
 
-class MiniBatchKMeans(CenterModel):
+class MiniBatchKMeans(Renumberable, Exportable):
     """K-means from small random batches of the rows, or from a stream of batches.
 
     Each centre is the running mean of the rows that batches have given it. `fit` draws the batches from X, and
@@ -79,6 +81,9 @@ class MiniBatchKMeans(CenterModel):
         The centres. They are float32 if X is, and otherwise float64.
     labels_ : int32 array of shape (n_samples,)
         The cluster of each row of X, or of the last batch. It exists only if `compute_labels` is set.
+    cluster_sizes_ : float64 array of shape (n_clusters,)
+        The total weight of each cluster's rows. It exists only after `fit` with `compute_labels`, and until the next
+        `partial_fit`. Without it, `renumber` takes `cluster_weights_` for the sizes.
     inertia_ : float
         The weighted sum of squared distances from those rows to their centres. Without `compute_labels`, `fit`
         estimates it from the batches.
@@ -198,7 +203,7 @@ class MiniBatchKMeans(CenterModel):
             weight, count, self.typical_weight_ = measure_weights(data)
             self.cluster_weights_ = counts * (weight / count)
             self.stray_centers_, self.stray_weights_ = np.empty((0, columns.width)), np.empty(0)
-            for stale in ("labels_", "running_means_"):
+            for stale in ("labels_", "cluster_sizes_", "running_means_"):
                 self.__dict__.pop(stale, None)
             if self.compute_labels:
                 self._publish(finish(data, centers, result_dtype(rows)), rows, columns)
@@ -245,6 +250,7 @@ class MiniBatchKMeans(CenterModel):
             self.stray_centers_, self.stray_weights_ = stream.strays, stream.stray_weights
             self.mean_error_, self.n_samples_seen_, self.n_steps_ = stream.mean_inertia, stream.n_rows, stream.n_steps
             self.cluster_weights_, self.typical_weight_ = stream.weights, stream.typical_weight
+            self.__dict__.pop("cluster_sizes_", None)
             if self.compute_labels:
                 self.labels_, squares = measure(self.cluster_centers_.astype(np.float64, copy=False))
                 self.inertia_ = weighted_sum(squares, batch.weights)

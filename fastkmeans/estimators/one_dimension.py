@@ -11,13 +11,14 @@ from fastkmeans.algorithms.lloyd import conclude
 from fastkmeans.data.numeric import as_numbers
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.errors import NotFiniteError
-from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators import ordering
+from fastkmeans.estimators.export import Exportable
 from fastkmeans.estimators.inputs import check_enough_rows, open_data, require_in_memory, to_host
 from fastkmeans.optimal_1d.search import distinct_values, optimal_centers
 from fastkmeans.rounding import MAX_VALUE
 
 
-class KMeans1D(CenterModel):
+class KMeans1D(Exportable):
     """The optimal k-means clustering of one column, which is also known as Jenks' natural breaks.
 
     No other clustering has a lower inertia, apart from rounding, and nothing is random. Every method takes X of shape
@@ -41,6 +42,8 @@ class KMeans1D(CenterModel):
         centre is infinite.
     labels_ : int32 array of shape (n_samples,)
         The cluster of each row, which always equals `predict(X)`.
+    cluster_sizes_ : float64 array of shape (n_clusters,)
+        The total weight of each cluster's rows, which without weights is their number.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
@@ -95,6 +98,41 @@ class KMeans1D(CenterModel):
                 raise ValueError(f"KMeans1D takes one column, but X has {rows.shape[1]}: pick one, or use KMeans.")
             check_enough_rows(rows.shape[0], self.n_clusters)
             self._solve(rows, open_data(rows, sample_weight, self._access(reused=False)))
+        return self
+
+    def renumber(self, by: Any = None) -> Self:
+        """Accept the order of the column, which the clusters have already, and refuse any other.
+
+        `breaks_` needs ascending centres. That order is also the best match to any other `KMeans1D` with as many
+        clusters.
+
+        Parameters
+        ----------
+        by : str or int, default=None
+            The column's name or position. The other orders of `KMeans.renumber` raise a `ValueError`.
+
+        Returns
+        -------
+        self : KMeans1D
+            The model, unchanged.
+
+        See Also
+        --------
+        KMeans.renumber : Also orders by size, or matches another model.
+
+        Examples
+        --------
+        >>> from fastkmeans import KMeans1D
+        >>> KMeans1D(2).fit([9, 1, 8]).renumber(0).labels_.tolist()
+        [1, 0, 1]
+        """
+        d = self._checked_centers().shape[1]
+        if ordering.asks_for_size(self, by) or not ordering.COLUMN.accepts(by):
+            raise ValueError(
+                "KMeans1D keeps its centres in ascending order, which breaks_ relies on. For another order, use "
+                "KMeans(model.n_clusters, init=model.cluster_centers_).fit(X).renumber(by), with X as one column."
+            )
+        ordering.find_column(self, by, d)
         return self
 
     def _solve(self, rows: Array, data: Data) -> None:

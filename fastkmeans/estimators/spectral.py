@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastkmeans._typing import Doubles, Ints, Random
+from fastkmeans._typing import Doubles, Ints, Longs, Random
 from fastkmeans.algorithms import spectral
 from fastkmeans.algorithms.lloyd import Settings, lloyd
 from fastkmeans.algorithms.seeding import greedy_plusplus, spawn
 from fastkmeans.data.protocol import Access, Data, check_all_rows
 from fastkmeans.data.sampling import Sample
+from fastkmeans.estimators import ordering
 from fastkmeans.estimators.base import Clusterer, warn_if_too_few
 from fastkmeans.estimators.inputs import (
     check_centers,
@@ -62,6 +63,8 @@ class SpectralKMeans(Clusterer):
     ----------
     labels_ : int32 array of shape (n_samples,)
         The cluster of each row, which always equals `predict(X)`.
+    cluster_sizes_ : float64 array of shape (n_clusters,)
+        The total weight of each cluster's rows, which without weights is their number.
     landmarks_ : float64 array of shape (at most n_landmarks, n_features)
         The landmarks.
     landmark_labels_ : int32 array of shape (len(landmarks_),)
@@ -145,6 +148,7 @@ class SpectralKMeans(Clusterer):
             self.landmarks_ = _place_landmarks(sample, m, random)
             self.landmark_labels_ = self._cluster_landmarks(sample, k, later)
             self.labels_ = self.landmark_labels_[data.predict(self.landmarks_)]
+            self.cluster_sizes_ = np.bincount(self.labels_, data.weights, k).astype(np.float64)
         return self
 
     def predict(self, X: ArrayLike) -> Any:
@@ -166,6 +170,60 @@ class SpectralKMeans(Clusterer):
         landmarks = check_centers(self.landmarks_, None, rows.shape[1], "landmarks_")
         with locating(rows, X):
             return self.landmark_labels_[open_data(rows, None, Access(self.n_jobs, reused=False)).predict(landmarks)]
+
+    def renumber(self, by: Any = None) -> Self:
+        """Give the clusters new numbers: by size, along a column, or to match another model's.
+
+        This changes the model in place. The landmarks keep their order, so no row changes cluster, even on a tie.
+
+        Parameters
+        ----------
+        by : "size", str, int, fitted model, or array-like of shape (m, n_features), default=None
+            As for `KMeans.renumber`, with landmarks in place of centres. A column orders the clusters by the mean of
+            their landmarks. A model, which may be another `SpectralKMeans`, is matched so that as many landmarks as
+            possible have the number of its nearest landmark or centre. That also tells nested rings apart.
+
+        Returns
+        -------
+        self : SpectralKMeans
+            The renumbered model. If the call fails, the model stays as it was.
+
+        See Also
+        --------
+        KMeans.renumber : The same for a model with centres.
+
+        Examples
+        --------
+        >>> from fastkmeans import SpectralKMeans
+        >>> model = SpectralKMeans(2, n_neighbors=2, random_state=0).fit([[0], [1], [50], [51], [52]])
+        >>> model.renumber("size").labels_.tolist()
+        [1, 1, 0, 0, 0]
+        """
+        check_is_fitted(self, "landmarks_")
+        order = self._find_order(by)
+        numbers = ordering.new_numbers(order)
+        changes: dict[str, Any] = {name: numbers[getattr(self, name)] for name in ("labels_", "landmark_labels_")}
+        if hasattr(self, "cluster_sizes_"):
+            changes["cluster_sizes_"] = self.cluster_sizes_[order]
+        self.__dict__.update(changes)
+        return self
+
+    def _find_order(self, by: Any) -> Longs:
+        landmarks, own = check_centers(self.landmarks_, None, None, "landmarks_"), self.landmark_labels_
+        counts = np.bincount(own, minlength=len(getattr(self, "cluster_sizes_", ())))
+        k, d = len(counts), landmarks.shape[1]
+        if ordering.asks_for_size(self, by):
+            return ordering.order_by_size(self, k)
+        if ordering.COLUMN.accepts(by):
+            sums = np.bincount(own, landmarks[:, ordering.find_column(self, by, d)], k)
+            return np.argsort(np.divide(sums, counts, out=np.full(k, np.inf), where=counts > 0), kind="stable")
+        check_parameters(type(self).__name__, {"n_jobs": self.n_jobs})
+        points, labels = ordering.read_reference(self, by, d, landmarks=True)
+        with locating(landmarks, landmarks):
+            theirs = labels[open_data(landmarks, None, Access(self.n_jobs, reused=False)).predict(points)]
+        shared = np.zeros((k, labels.max() + 1))
+        np.add.at(shared, (own, theirs), 1)
+        return ordering.order_by_match(-shared)
 
     def _count_landmarks(self) -> int:
         if self.n_landmarks == "auto":
