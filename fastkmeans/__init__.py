@@ -8,6 +8,7 @@ from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.estimators.spectral import SpectralKMeans
 from fastkmeans.metrics import silhouette_samples, silhouette_score
+from fastkmeans.patching import patch_sklearn
 from fastkmeans.selection.choice import Choice, choose_k
 from fastkmeans.warmup import warm_up
 
@@ -23,6 +24,7 @@ __all__ = [
     "faiss",
     "k_means",
     "kmeans_plusplus",
+    "patch_sklearn",
     "silhouette_samples",
     "silhouette_score",
     "warm_up",
