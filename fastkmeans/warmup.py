@@ -49,6 +49,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     random, metrics = np.random.default_rng(0), list(metrics)
     _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
     _use_screens(Source(random.random((50, 2)), 1, reused=False))
+    silhouette_score(sparse.csr_array(random.random((50, 2))), np.arange(50) % 2)  # one kernel serves every dtype
     MiniBatchKMeans(2, random_state=0).partial_fit(random.random((99, 9))).partial_fit(9 + random.random((99, 9)))
     KMeans(2, max_iter=1, n_jobs=2).fit(random.random((100 * ROWS, 2)))  # for the helper threads
     for dtype in sorted({native for asked in dtypes for native in native_dtypes(np.dtype(asked))}):
@@ -61,10 +62,10 @@ def _warm_up_dtype(dtype: np.dtype[Any], metrics: list[str]) -> None:
     for metric in metrics:
         _use_estimator(slim, metric)
         _use_estimator(broad, metric)
+        silhouette_score(slim[:50], np.arange(50) % 2, metric=metric)
         _use_screens(Source(broad, 1, reused=True, factors=np.ones(ROWS) if metric == "cosine" else None))
     KMeans(1).fit(np.asfortranarray(slim))
     MiniBatchKMeans(1, max_iter=1, batch_size=99).fit(np.tile(broad[:99], 3))  # wide enough to be gathered by a kernel
-    silhouette_score(slim[:50], np.arange(50) % 2)
     KMeans1D(3).fit(slim[:, 0])
     if dtype in NATIVE[:2]:
         for index_dtype in (np.int32, np.int64):

@@ -1,4 +1,4 @@
-"""The silhouette (Rousseeuw, 1987), with scikit-learn's Euclidean values and no table of distances."""
+"""The silhouette (Rousseeuw, 1987), with scikit-learn's values and no table of distances."""
 
 from typing import Any
 
@@ -9,14 +9,13 @@ from sklearn.utils.validation import column_or_1d
 from fastkmeans._typing import Array, Doubles, Longs, Random
 from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.data.protocol import Access, check_all_rows
-from fastkmeans.dense.pairwise import distance_sums
-from fastkmeans.dense.source import Source
 from fastkmeans.estimators.inputs import check_rows, open_data, require_in_memory, result_dtype
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import NONE, RULES, check_parameters, integer, make_random, one_of
+from fastkmeans.metrics.distances import own_and_nearest
 
 MIN_SAMPLED = 10  # rows of each cluster, if it has as many
-_RULES = {**RULES, "metric": one_of("euclidean", "l2"), "sample_size": integer(1) | NONE}
+_RULES = {**RULES, "metric": one_of("euclidean", "l2", "cosine"), "sample_size": integer(1) | NONE}
 
 
 def silhouette_samples(
@@ -29,12 +28,13 @@ def silhouette_samples(
 
     Parameters
     ----------
-    X : dense array-like of shape (n_samples, n_features)
-        The rows, which must be in memory or memory-mapped.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows, which must be in memory or memory-mapped. Sparse rows stay sparse.
     labels : array-like of shape (n_samples,)
         The cluster of each row. Labels may be of any type, and must have from 2 to n_samples - 1 distinct values.
-    metric : {"euclidean", "l2"}, default="euclidean"
-        Both names mean the Euclidean distance.
+    metric : {"euclidean", "l2", "cosine"}, default="euclidean"
+        The first two both mean the Euclidean distance, whose time grows with the square of the number of rows.
+        "cosine" means 1 - cosine, which is 1 for a row of zeros. Its time grows only as rows times clusters.
     n_jobs : int or None, default=None
         The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
         The result is the same for any number.
@@ -63,7 +63,7 @@ def silhouette_samples(
     check_parameters("silhouette_samples", locals(), _RULES)
     rows, codes = _check(X, labels)
     with locating(rows, X):
-        return _silhouettes(rows, codes, n_jobs).astype(result_dtype(rows))
+        return _silhouettes(rows, codes, metric, n_jobs).astype(result_dtype(rows))
 
 
 def silhouette_score(
@@ -79,15 +79,16 @@ def silhouette_score(
 
     Parameters
     ----------
-    X : dense array-like of shape (n_samples, n_features)
-        The rows, which must be in memory or memory-mapped.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows, which must be in memory or memory-mapped. Sparse rows stay sparse.
     labels : array-like of shape (n_samples,)
         The cluster of each row. Labels may be of any type, and must have from 2 to n_samples - 1 distinct values.
-    metric : {"euclidean", "l2"}, default="euclidean"
-        Both names mean the Euclidean distance.
+    metric : {"euclidean", "l2", "cosine"}, default="euclidean"
+        The first two both mean the Euclidean distance, whose time grows with the square of the number of rows.
+        "cosine" means 1 - cosine, which is 1 for a row of zeros. Its time grows only as rows times clusters.
     sample_size : int or None, default=None
-        Estimate the score from about this many rows, since the time grows with the square of their number. Each
-        cluster gives its part of them, but at least 10 if it has as many, and counts by its true size. None uses all.
+        Estimate the score from about this many rows. Each cluster gives its part of them, but at least 10 if it has
+        as many, and counts by its true size. None uses all.
     random_state : int, RandomState, Generator or None, default=None
         The source of the random draws that choose that sample.
         Pass an int to get the same result on every call. None uses NumPy's global generator.
@@ -121,10 +122,10 @@ def silhouette_score(
     rows, codes = _check(X, labels)
     with locating(rows, X):
         if sample_size is None or sample_size >= len(codes):
-            return float(_silhouettes(rows, codes, n_jobs).mean())
+            return float(_silhouettes(rows, codes, metric, n_jobs).mean())
         check_all_rows(open_data(rows, None, Access(n_jobs, reused=False)))
         drawn, weights = _draw_from_each_cluster(codes, sample_size, spawn(make_random(random_state)))
-        return float(np.average(_silhouettes(rows[drawn], codes[drawn], n_jobs), weights=weights))
+        return float(np.average(_silhouettes(rows[drawn], codes[drawn], metric, n_jobs), weights=weights))
 
 
 def _draw_from_each_cluster(codes: Longs, size: int, random: np.random.Generator) -> tuple[Longs, Doubles]:
@@ -136,26 +137,20 @@ def _draw_from_each_cluster(codes: Longs, size: int, random: np.random.Generator
     return drawn, (sizes / quotas)[codes[drawn]]
 
 
-def _check(X: Any, labels: Any) -> tuple[Array, Longs]:
+def _check(X: Any, labels: Any) -> tuple[Any, Longs]:
     rows = require_in_memory(check_rows(X), "The silhouette")
-    if not isinstance(rows, np.ndarray):
-        raise TypeError("The silhouette needs dense rows, not a sparse matrix.")
     names, codes = np.unique(column_or_1d(labels), return_inverse=True)
-    if len(codes) != len(rows):
-        raise ValueError(f"X has {len(rows)} rows, but there are {len(codes)} labels.")
+    if len(codes) != rows.shape[0]:
+        raise ValueError(f"X has {rows.shape[0]} rows, but there are {len(codes)} labels.")
     if (names != names).any():
         raise ValueError("Input labels contain NaN.")
-    if not 1 < len(names) < len(rows):
+    if not 1 < len(names) < rows.shape[0]:
         raise ValueError(f"Number of labels is {len(names)}. Valid values are 2 to n_samples - 1 (inclusive)")
     return rows, codes
 
 
-def _silhouettes(rows: Array, codes: Longs, n_jobs: int | None) -> Doubles:
-    sizes, inside, outside = np.bincount(codes), np.empty(len(codes)), np.full(len(codes), np.inf)
-    for c, sums in enumerate(distance_sums(Source(rows, n_jobs, reused=True), codes)):
-        members = np.flatnonzero(codes == c)
-        inside[members] = sums[members] / max(sizes[c] - 1, 1)
-        sums[members] = np.inf
-        np.minimum(outside, sums / sizes[c], out=outside)
+def _silhouettes(rows: Any, codes: Longs, metric: str, n_jobs: int | None) -> Doubles:
+    (own, outside), sizes = own_and_nearest(rows, codes, metric, n_jobs), np.bincount(codes)[codes]
+    inside = own * (sizes / np.maximum(sizes - 1, 1))  # without the row itself
     larger = np.maximum(inside, outside)
-    return np.divide(outside - inside, larger, out=np.zeros_like(larger), where=(larger > 0) & (sizes[codes] > 1))
+    return np.divide(outside - inside, larger, out=np.zeros_like(larger), where=(larger > 0) & (sizes > 1))
