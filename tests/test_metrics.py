@@ -5,11 +5,12 @@ import tracemalloc
 import naive
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn import metrics
 from sklearn.datasets import make_blobs
 
-from fastkmeans import silhouette_samples, silhouette_score
+from fastkmeans import plot_silhouette, silhouette_samples, silhouette_score
 
 FOUR = make_blobs(400, centers=[[0, 0], [9, 1], [2, 11], [14, 12]], random_state=0)[0]
 
@@ -125,3 +126,25 @@ def test_a_sample_estimates_the_score_in_every_mode(metric, store):
     X, labels = make_blobs(2000, 9, centers=4, random_state=0)
     estimate = silhouette_score(store(X), labels, metric=metric, sample_size=400, random_state=0)
     assert estimate == pytest.approx(silhouette_score(X, labels, metric=metric), abs=0.02)
+
+
+def test_the_plot_has_a_band_for_each_cluster():
+    X, labels = make_blobs([200, 100, 2], random_state=0)
+    ax = plot_silhouette(X, np.array([r"$\frac$", "_b", "c\n"])[labels], metric="cosine", ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    values, bands = silhouette_samples(X, labels, metric="cosine"), ax.collections[0].get_paths()
+    for c, band in enumerate(bands):
+        np.testing.assert_allclose(band.vertices[1:-2:2, 0], np.sort(values[labels == c])[::-1])
+    heights = [np.ptp(band.vertices[:, 1]) for band in bands]
+    assert heights[0] == pytest.approx(2 * heights[1]) and heights[2] > 0.01 * sum(heights)
+    assert [text.get_text() for text in ax.get_yticklabels()] == [r"$\frac$ (200)", "_b (100)", r"c\n (2)"]
+
+
+def test_the_plot_of_many_rows_and_clusters_is_sampled_and_its_names_do_not_overlap():
+    X, labels = make_blobs(30_000, 3, centers=200, random_state=0)
+    ax = plot_silhouette(sparse.csr_array(X), labels, random_state=0, ax=Figure().subplots())
+    score = silhouette_score(X, labels, sample_size=10_000, random_state=0)
+    assert ax.get_title() == f"Mean silhouette {score:.3f} in 200 clusters\nEstimated from 10,000 of 30,000 rows"
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.get_yticklabels()]
+    assert len(boxes) > 10 and all(box.count_overlaps(boxes) == 1 for box in boxes)

@@ -1,5 +1,5 @@
 """Measures of how good a clustering is."""
 
-from fastkmeans.metrics.silhouette import silhouette_samples, silhouette_score
+from fastkmeans.metrics.silhouette import plot_silhouette, silhouette_samples, silhouette_score
 
-__all__ = ["silhouette_samples", "silhouette_score"]
+__all__ = ["plot_silhouette", "silhouette_samples", "silhouette_score"]
