@@ -12,7 +12,7 @@ import numpy as np
 from fastkmeans._typing import Array, Doubles
 
 DAY = 86_400  # seconds
-EPOCH = datetime.datetime(1970, 1, 1)
+EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
 class Column(NamedTuple):
@@ -44,7 +44,9 @@ def _other(missing: Any) -> Column:
 
 
 def _from_pandas(series: Any) -> Column:
-    dtype = series.dtype
+    pd, dtype = sys.modules["pandas"], series.dtype
+    if dtype.type is str or (dtype.name == "object" and pd.api.types.infer_dtype(series) == "string"):
+        return Column("category", *series.factorize())
     if isinstance(dtype, np.dtype):
         return _from_numpy(series.to_numpy())
     if dtype.name == "category":
@@ -58,8 +60,6 @@ def _from_pandas(series: Any) -> Column:
     if dtype.kind in "Mm":
         local = series.dt.tz_localize(None) if "," in dtype.name else series  # only a time zone follows a comma
         return _from_pandas(local.astype(f"{dtype.kind}8[us]"))
-    if dtype.type is str:
-        return Column("category", *series.factorize())
     return _other(series.isna()) if dtype.type in (list, dict) else _from_objects(series.to_numpy(object))
 
 
@@ -71,12 +71,13 @@ def _from_polars(series: Any) -> Column:
         return _from_polars(series.cast(pl.Int64).cast(pl.Duration("ns")))
     if dtype.is_temporal():
         return _from_numpy((series.dt.replace_time_zone(None) if dtype == pl.Datetime else series).to_numpy())
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
-        if not (ordered := dtype == pl.Enum):
-            series = series.cast(pl.String)
-            series = series.cast(pl.Enum(series.drop_nulls().unique(maintain_order=True)))
-        codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-        return Column("category", codes, series.dtype.categories, ordered)
+    if dtype == pl.Enum:
+        codes = series.to_physical().cast(pl.Int64).fill_null(-1)
+        return Column("category", codes.to_numpy(), dtype.categories, ordered=True)
+    if dtype in (pl.String, pl.Categorical):
+        rows = series.to_frame("value").with_row_index()
+        firsts = rows.select(pl.col("index").min().over("value").cast(pl.Int64)).to_series()
+        return Column("category", np.where(series.is_null().to_numpy(), -1, firsts.to_numpy()), series)
     return _other(series.is_null().to_numpy()) if dtype.is_nested() else _from_objects(as_objects(series.to_list()))
 
 
@@ -104,18 +105,22 @@ def _is_missing(value: Any) -> bool:
     return isinstance(value, float | np.generic | Decimal) and bool(value != value)
 
 
+def _time_of_day(value: datetime.datetime | datetime.time) -> float:
+    return value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
+
+
 def _since_epoch(value: Any) -> float:
     """By the clock of the value's own time zone."""
-    if isinstance(value, datetime.datetime):
-        return (value.replace(tzinfo=None) - EPOCH).total_seconds()
     if isinstance(value, datetime.date):
-        return float(value.toordinal() - EPOCH.toordinal()) * DAY
+        return (datetime.date.toordinal(value) - EPOCH) * DAY + (
+            _time_of_day(value) if isinstance(value, datetime.datetime) else 0
+        )
     return _length(value - np.datetime64(0, "s"))
 
 
 def _length(value: Any) -> float:
     if isinstance(value, datetime.time):
-        return _since_epoch(datetime.datetime.combine(EPOCH, value))
+        return _time_of_day(value)
     return value.total_seconds() if isinstance(value, datetime.timedelta) else value / np.timedelta64(1, "s")
 
 
@@ -143,15 +148,16 @@ def _from_objects(values: Array) -> Column:
 
 
 def factorize(values: Array) -> Column:
-    """Objects as a category, or as "other" if they cannot be hashed."""
+    """Objects as a category, or as "other" if they cannot be hashed. A value's code is the first row that has it."""
     items = values.tolist()
+    firsts: dict[Any, int] = {}
     try:
-        codes = dict.fromkeys(items, -1)
+        codes = np.fromiter(map(firsts.setdefault, items, range(len(items))), np.int64, len(items))
     except TypeError:
         return _other(list(map(_is_missing, items)))
-    levels = [value for value in codes if type(value) is str or not _is_missing(value)]
-    codes.update(zip(levels, range(len(levels)), strict=True))
-    return Column("category", np.fromiter(map(codes.__getitem__, items), np.int64, len(items)), levels)
+    missing = np.zeros(len(items), bool)
+    missing[[first for value, first in firsts.items() if type(value) is not str and _is_missing(value)]] = True
+    return Column("category", np.where(missing[codes], -1, codes), items)
 
 
 def in_order(column: Column, used: Array) -> tuple[Array, list[Any]]:

@@ -8,17 +8,16 @@ import numpy as np
 from fastkmeans._typing import Array
 from fastkmeans.summary.columns import as_objects
 from fastkmeans.summary.inputs import distinct
-from fastkmeans.summary.ranking import Ranking
-from fastkmeans.summary.wording import as_times, traits
+from fastkmeans.summary.wording import Wording, as_times
 
 if TYPE_CHECKING:
     from fastkmeans.summary.summary import Summary
 
 
 def _clusters(summary: "Summary") -> dict[str, Array]:
-    ranking = Ranking(summary)
+    wording = Wording(summary)
     described = [
-        "; ".join(f"{trait.direction} {trait.feature} ({trait.versus})" for trait in traits(summary, ranking, c))
+        "; ".join(f"{trait.direction} {trait.feature} ({trait.versus})" for trait in wording.traits(c))
         for c in range(len(summary.clusters))
     ]
     own = {"cluster": summary.clusters, "size": summary.sizes, "share": summary.shares, "spread": summary.spreads}

@@ -102,14 +102,15 @@ def sparse_moments(X: Any, groups: Groups) -> tuple[Moments, Gaps]:
 
 
 def _sparse_cluster(X: Any, row_weights: Doubles) -> tuple[Array, ...]:
-    """The fields of `Moments` and `Gaps` for these rows."""
+    """The fields of `Moments` and `Gaps` for these rows, in the passes that `_run_moments` makes."""
     (n, d), columns, weights = X.shape, X.indices.astype(np.intp), row_weights.repeat(np.diff(X.indptr))
     zeros = np.maximum(row_weights.sum() - np.bincount(columns, weights, d), 0) * (np.bincount(columns, None, d) < n)
-    gaps = [np.bincount(columns[bad], weights[bad], d) for bad in (np.isnan(X.data), np.isinf(X.data))]
-    finite = np.isfinite(X.data)
-    values, weights = np.where(finite, X.data, 0), weights * finite
-    totals, means = zeros + np.bincount(columns, weights, d), np.zeros(d)
-    for _ in range(2):  # as in `_run_moments`
-        means += ratio(np.bincount(columns, weights * (values - means[columns]), d) - zeros * means, totals, 0)
+    values, gaps = X.data, [np.zeros(d)] * 2
+    if not (finite := np.isfinite(values)).all():
+        gaps = [np.bincount(columns, weights * bad, d).astype(float) for bad in (np.isnan(values), np.isinf(values))]
+        values, weights = np.where(finite, values, 0), weights * finite
+    totals = zeros + np.bincount(columns, weights, d)
+    means = ratio(np.bincount(columns, weights * values, d), totals, 0)
+    means += ratio(np.bincount(columns, weights * (values - means[columns]), d) - zeros * means, totals, 0)
     squares = np.bincount(columns, weights * (values - means[columns]) ** 2, d) + zeros * means**2
     return totals, means, ratio(squares, totals, 0), *gaps

@@ -1,11 +1,12 @@
 """A summary in words and figures, for the terminal, the notebook and the plot alike."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastkmeans._typing import Doubles
+from fastkmeans._typing import Array, Doubles
 from fastkmeans.metrics.printable import printable
 from fastkmeans.summary.columns import DAY
 from fastkmeans.summary.ranking import SHARE_KINDS, Ranking
@@ -33,7 +34,7 @@ def percent(share: float) -> str:
 
 
 def number(value: float, scale: float) -> str:
-    """With as many decimals as show a twentieth of `scale`, or somewhat less."""
+    """With a last digit that is worth at most a twentieth of `scale`."""
     decimals = min(max(0, 1 - math.floor(math.log10(scale / 2))), 12) if scale > 1e-300 else 0
     if math.isnan(value):
         return NO_VALUE
@@ -54,21 +55,19 @@ def _unit(units: list[tuple[str, float]], seconds: float) -> tuple[str, float]:
     return next((unit for unit in units if seconds >= 2 * unit[1]), units[-1])
 
 
-def figures(summary: "Summary", f: int, values: list[float]) -> list[str]:
-    """Values of one feature in its own units, to a precision at which its clusters can be told apart."""
-    kind, means = summary.feature_kinds[f], summary.means[:, f]
+def _writer(kind: str, means: Doubles, stds: Doubles) -> Callable[[float], str]:
+    """What writes a feature's values in its own units, to a precision at which its clusters can be told apart."""
     if kind in SHARE_KINDS:
-        return list(map(percent, values))
-    scale = _typical(summary.stds[:, f], np.diff(np.sort(means)), np.abs(means))
+        return percent
+    scale = _typical(stds, np.diff(np.sort(means)), np.abs(means))
     if kind == "date":
         unit = _unit(DATE_UNITS, scale)[0]
-        dates = as_times(np.array(values), kind).astype(f"M8[{unit}]")
-        return [NO_VALUE if np.isnat(date) else str(date).replace("T", " ") for date in dates]
+        return lambda value: str(as_times(np.array(value), kind).astype(f"M8[{unit}]")).replace("T", " ")
     name, size = _unit(DURATION_UNITS, _typical(np.abs(means))) if kind == "duration" else ("", 1)
-    return [NO_VALUE if math.isnan(v) else f"{number(v / size, scale / size)} {name}".rstrip() for v in values]
+    return lambda value: f"{number(value / size, scale / size)} {name}".rstrip()
 
 
-def as_times(seconds: Doubles, kind: str) -> np.ndarray:
+def as_times(seconds: Doubles, kind: str) -> Array:
     return np.round(seconds * 1e6).astype("M8[us]" if kind == "date" else "m8[us]")
 
 
@@ -78,30 +77,44 @@ class Trait(NamedTuple):
     versus: str
 
 
-def traits(summary: "Summary", ranking: Ranking, c: int) -> list[Trait]:
-    """What sets cluster c apart. The names are as the user gave them."""
-    found = []
-    for f in ranking.top(c, TRAITS):
-        direction = DIRECTIONS.get(summary.feature_kinds[f], ("less", "more"))[int(summary.scores[c, f] > 0)]
-        versus = " vs ".join(figures(summary, f, [summary.means[c, f], summary.other_means[c, f]]))
-        found.append(Trait(direction, summary.features[f], versus))
-    return found
+class Wording(Ranking):
+    """Names are as the user gave them."""
+
+    def __init__(self, summary: "Summary") -> None:
+        super().__init__(summary)
+        self._writers: dict[int, Callable[[float], str]] = {}
+
+    def figures(self, f: int, values: list[float]) -> list[str]:
+        if f not in self._writers:
+            summary = self._summary
+            self._writers[f] = _writer(summary.feature_kinds[f], summary.means[:, f], summary.stds[:, f])
+        return [NO_VALUE if math.isnan(value) else self._writers[f](value) for value in values]
+
+    def traits(self, c: int) -> list[Trait]:
+        """What sets cluster c apart."""
+        summary, found = self._summary, []
+        for f in self.top(c, TRAITS):
+            direction = DIRECTIONS.get(summary.feature_kinds[f], ("less", "more"))[int(summary.scores[c, f] > 0)]
+            versus = " vs ".join(self.figures(f, [summary.means[c, f], summary.other_means[c, f]]))
+            found.append(Trait(direction, summary.features[f], versus))
+        return found
 
 
 class View:
     """The part of a summary that is shown, as text with no control characters."""
 
     def __init__(self, summary: "Summary", max_features: int, max_clusters: int) -> None:
-        self._summary, self._ranking = summary, Ranking(summary)
-        self.clusters = self._ranking.clusters(max_clusters)
-        self.features = self._ranking.features(self.clusters, max_features)
+        self._summary, self._wording = summary, Wording(summary)
+        self.clusters = self._wording.clusters(max_clusters)
+        self.features = self._wording.features(self.clusters, max_features)
         self.labels = [printable(summary.clusters[c], LABEL_WIDTH) for c in self.clusters]
         self.names = [printable(summary.features[f], NAME_WIDTH) for f in self.features]
         self.scores = summary.scores[np.ix_(self.clusters, self.features)].T
         self.explained = [percent(summary.feature_explained[f]) for f in self.features]
         # A row for each feature: the mean in each cluster, and then in all rows
         self.means = [
-            figures(summary, f, [*summary.means[self.clusters, f], summary.overall_means[f]]) for f in self.features
+            self._wording.figures(f, [*summary.means[self.clusters, f], summary.overall_means[f]])
+            for f in self.features
         ]
 
     def headline(self) -> str:
@@ -127,8 +140,7 @@ class View:
         }
 
     def traits(self, c: int) -> list[Trait]:
-        found = traits(self._summary, self._ranking, c)
-        return [trait._replace(feature=printable(trait.feature, NAME_WIDTH)) for trait in found]
+        return [trait._replace(feature=printable(trait.feature, NAME_WIDTH)) for trait in self._wording.traits(c)]
 
     def omitted(self) -> str:
         """What there was no room for, if anything."""
