@@ -178,9 +178,10 @@ def plot_silhouette(
 
     Examples
     --------
+    >>> from matplotlib.figure import Figure
     >>> from fastkmeans import plot_silhouette
     >>> X, labels = [[0], [2], [9], [11]], [0, 0, 1, 1]
-    >>> plot_silhouette(X, labels).get_title()
+    >>> plot_silhouette(X, labels, ax=Figure().subplots()).get_title()
     'Mean silhouette 0.775 in 2 clusters'
     """
     check_parameters("plot_silhouette", locals(), _RULES)

@@ -46,8 +46,10 @@ class Summary(Versioned):
     ----------
     clusters : ndarray of shape (n_clusters,)
         The labels, sorted, or in their own order if they are categorical. Those that are not numbers become text.
-    sizes, shares : ndarray of shape (n_clusters,)
-        The number of rows in each cluster, or their total weight, and its share of the whole.
+    sizes : ndarray of shape (n_clusters,)
+        The number of rows in each cluster, or their total weight.
+    shares : ndarray of shape (n_clusters,)
+        Each size as a share of the whole.
     counts : ndarray of shape (n_clusters,)
         The number of rows, whatever their weights.
     spreads : ndarray of shape (n_clusters,)
@@ -58,24 +60,36 @@ class Summary(Versioned):
         of squares.
     standardized : bool
         Whether each column counts the same in those two, whatever its units.
-    columns, column_kinds : list of str
-        The name of each column, made distinct, and its kind: "number", "flag", "date", "duration" or "category". Only
-        the gaps are described of an "identifier", in which no value is common, an "empty" column, or any "other".
+    columns : list of str
+        The name of each column, made distinct.
+    column_kinds : list of str
+        "number", "flag", "date", "duration" or "category". Only the gaps are described of an "identifier", in which no
+        value is common, an "empty" column, or any "other".
     column_explained : ndarray of shape (n_columns,)
         The share of each column's variance that lies between the clusters, among the rows that have a value. For a
         category both variances are summed over its features, which gives Goodman and Kruskal's tau.
-    features, feature_kinds : list of str
-        The name of each feature, and its kind: that of its column, "missing" or "infinite".
-    feature_columns, feature_explained : ndarray of shape (n_features,)
-        The position of each feature's column, and the share of the feature's own variance that the clusters explain.
-    means, stds : ndarray of shape (n_clusters, n_features)
-        The mean and the standard deviation (ddof=0) in each cluster, in the column's own units.
+    features : list of str
+        The name of each feature.
+    feature_kinds : list of str
+        The kind of its column, or "missing" or "infinite".
+    feature_columns : ndarray of shape (n_features,)
+        The position of its column.
+    feature_explained : ndarray of shape (n_features,)
+        The share of its own variance that lies between the clusters.
+    means : ndarray of shape (n_clusters, n_features)
+        The mean in each cluster, in the column's own units.
+    stds : ndarray of shape (n_clusters, n_features)
+        The standard deviation (ddof=0) in each cluster.
     coverage : ndarray of shape (n_clusters, n_features)
-        The share of the cluster that has a value, and so counts in those.
-    other_means, scores : ndarray of shape (n_clusters, n_features)
-        The mean of the rows outside each cluster, and how many `overall_stds` the cluster's mean lies above that.
-    overall_means, overall_stds : ndarray of shape (n_features,)
-        The mean and the standard deviation of all rows.
+        The share of the cluster that has a value, and so counts in those two.
+    other_means : ndarray of shape (n_clusters, n_features)
+        The mean of the rows outside each cluster.
+    scores : ndarray of shape (n_clusters, n_features)
+        How far each cluster stands out, as (means - other_means) / overall_stds.
+    overall_means : ndarray of shape (n_features,)
+        The mean of all rows.
+    overall_stds : ndarray of shape (n_features,)
+        The standard deviation of all rows.
     library : str or None
         "pandas" or "polars", if X came from one of them.
 
