@@ -7,9 +7,10 @@ from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.estimators.spectral import SpectralKMeans
-from fastkmeans.metrics import silhouette_samples, silhouette_score
+from fastkmeans.metrics import plot_silhouette, silhouette_samples, silhouette_score
 from fastkmeans.patching import patch_sklearn
 from fastkmeans.selection.choice import Choice, choose_k
+from fastkmeans.summary.summary import Summary, summarize
 from fastkmeans.warmup import warm_up
 
 __version__ = "0.1.0"
@@ -20,12 +21,15 @@ __all__ = [
     "KMeans1D",
     "MiniBatchKMeans",
     "SpectralKMeans",
+    "Summary",
     "choose_k",
     "faiss",
     "k_means",
     "kmeans_plusplus",
     "patch_sklearn",
+    "plot_silhouette",
     "silhouette_samples",
     "silhouette_score",
+    "summarize",
     "warm_up",
 ]
