@@ -9,7 +9,8 @@ from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.estimators.spectral import SpectralKMeans
 from fastkmeans.metrics import plot_silhouette, silhouette_samples, silhouette_score
 from fastkmeans.patching import patch_sklearn
-from fastkmeans.selection.choice import Choice, choose_k
+from fastkmeans.selection.choice import Choice
+from fastkmeans.selection.choose import choose_k
 from fastkmeans.summary.summary import Summary, summarize
 from fastkmeans.warmup import warm_up
 

@@ -60,48 +60,48 @@ class CosineData(Data):
     """`zero_rows` lists the rows of zeros. They have no direction, so `rows` must give them no weight."""
 
     def __init__(self, rows: Data, zero_rows: Longs) -> None:
-        self._rows, self._zero_rows = rows, zero_rows
+        self.rows, self.zero_rows = rows, zero_rows
         self.shape, self.weights, self.streamed = rows.shape, rows.weights, rows.streamed
 
     def take(self, indices: Longs) -> Doubles:
-        return self._rows.take(indices)
+        return self.rows.take(indices)
 
     def subset(self, sample: Sample) -> Data:
-        return CosineData(self._rows.subset(sample), np.flatnonzero(np.isin(sample.indices, self._zero_rows)))
+        return CosineData(self.rows.subset(sample), np.flatnonzero(np.isin(sample.indices, self.zero_rows)))
 
     def boosts(self, guide: Guide) -> Doubles:
-        return self._rows.boosts(Guide(directions(guide.centers), guide.weights, 2 * guide.mean_inertia))
+        return self.rows.boosts(Guide(directions(guide.centers), guide.weights, 2 * guide.mean_inertia))
 
     def seeder(self, n_trials: int) -> Seeder:
-        return self._rows.seeder(n_trials)
+        return self.rows.seeder(n_trials)
 
     def start(self, labels: Any = None) -> CosineRun:
-        return CosineRun(self._rows.start(labels), self._zero_rows)
+        return CosineRun(self.rows.start(labels), self.zero_rows)
 
     def variance(self, totals: Totals) -> float:
         return self.pool(np.array(totals.means[:1])).variance
 
     def pool(self, center: Doubles) -> Totals:
-        return self._rows.pool(center)
+        return self.rows.pool(center)
 
     def predict(self, centers: Doubles) -> Any:
-        labels = self._rows.predict(directions(centers))
-        labels[self._zero_rows] = 0
+        labels = self.rows.predict(directions(centers))
+        labels[self.zero_rows] = 0
         return labels
 
     def distances(self, centers: Doubles, dtype: Any) -> Any:
-        return self._as_cosine(self._rows.distances(directions(centers), dtype))
+        return self._as_cosine(self.rows.distances(directions(centers), dtype))
 
     def nearest(self, centers: Doubles, count: int) -> tuple[Any, Any]:
-        distances, indices = self._rows.nearest(directions(centers), count)
-        for c in range(count if len(self._zero_rows) else 0):
-            indices[self._zero_rows, c] = c
+        distances, indices = self.rows.nearest(directions(centers), count)
+        for c in range(count if len(self.zero_rows) else 0):
+            indices[self.zero_rows, c] = c
         return self._as_cosine(distances), indices
 
     def _as_cosine(self, distances: Doubles) -> Doubles:
         distances *= distances
         distances /= 2
-        distances[self._zero_rows] = 1
+        distances[self.zero_rows] = 1
         return distances
 
 

@@ -134,6 +134,9 @@ class LocalData(Data, Protocol):
 
     def subset(self, sample: Sample) -> "LocalData": ...
 
+    def take_columns(self, columns: Longs) -> Doubles:
+        """A copy of these columns, each as one row of the result."""
+
     def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
         """Each row's nearest centre and its squared distance."""
 

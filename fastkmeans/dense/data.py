@@ -133,6 +133,10 @@ class DenseData(LocalData):
     def take(self, indices: Longs) -> Doubles:
         return self._source.take(indices)
 
+    def take_columns(self, columns: Longs) -> Doubles:
+        values, factors = np.ascontiguousarray(self._source.X[:, columns].T, np.float64), self._source.factors
+        return values if factors is None else values * factors
+
     def seeder(self, n_trials: int) -> DenseSeeder:
         return DenseSeeder(self._source, as_multipliers(self.weights), n_trials)
 

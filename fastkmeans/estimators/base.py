@@ -306,6 +306,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _publish(self, solution: Solution, rows: Any, columns: Columns | None = None) -> None:
         warn_if_too_few(int(np.count_nonzero(solution.totals.weights)), len(solution.centers))
+        self._store(solution, rows, columns)
+
+    def _store(self, solution: Solution, rows: Any, columns: Columns | None = None) -> None:
         centers = like_rows(solution.centers, rows)
         self.cluster_centers_ = centers if columns is None else columns.widen(centers)
         self.labels_, self.inertia_ = keep_labels(solution), solution.inertia

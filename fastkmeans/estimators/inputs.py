@@ -176,15 +176,18 @@ def check_enough_rows(n: int, k: int) -> None:
         raise ValueError(f"n_samples={n} should be >= n_clusters={k}.")
 
 
-def check_room(rows: Any, k: int, access: Access, tables: int = 0, width: int = 0) -> None:
-    """Refuse a fit that memory cannot hold, with `tables` more of the centres' size and a result of this `width`."""
+def check_room(rows: Any, k: int, access: Access, tables: int = 0, width: int = 0, kept: int = 0) -> None:
+    """Refuse a fit that memory cannot hold.
+
+    It needs `tables` more of the centres' size, a result of this `width`, and `kept` bytes besides.
+    """
     n, d = rows.shape
     if sparse.issparse(rows):
         more = SPARSE_ROW_BYTES * n + SPARSE_COLUMN_BYTES * d * count_threads(access.n_jobs)
     else:
         more = DENSE_ROW_BYTES * n if not is_lazy(rows) and access.device == "cpu" else 0
     widened = k * width * result_dtype(rows).itemsize if width > d else 0
-    require_tables(FIT_TABLES + tables + 2 * access.cosine, k, d, more + widened)
+    require_tables(FIT_TABLES + tables + 2 * access.cosine, k, d, more + widened + kept)
 
 
 def open_data(X: Any, sample_weight: Any, access: Access) -> Data:

@@ -228,20 +228,22 @@ class KMeans(Renumberable, Exportable):
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
-            data = open_data(rows, sample_weight, access)
-            if data.weights is not None and not data.weights.any():
-                raise ValueError("Every row of positive weight is zero, and metric='cosine' needs a direction.")
+            data = self._open_to_fit(rows, sample_weight, access)
             steps = n_starts * (self.max_iter + k * isinstance(self.init, str))
             with progress_bar(self.progress, "KMeans", steps) as tick:
                 full_stop = "." if self.algorithm == "lloyd" or k == 1 else ""
                 tol = self.tol * columns.fraction
                 settings = Settings(self.max_iter, tol, result_dtype(rows), bool(self.verbose), full_stop, tick=tick)
                 self._publish(solution := self._solve(rows, data, n_starts, settings), rows, columns)
-                self._record(solution)
-            self.__dict__.pop("zero_rows_", None)
-            if isinstance(data, CosineData):
-                self.zero_rows_ = data._zero_rows
+                self._record(solution, data)
         return self
+
+    @staticmethod
+    def _open_to_fit(rows: Any, sample_weight: ArrayLike | None, access: Access) -> Data:
+        data = open_data(rows, sample_weight, access)
+        if data.weights is not None and not data.weights.any():
+            raise ValueError("Every row of positive weight is zero, and metric='cosine' needs a direction.")
+        return data
 
     def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:
         random = (make_random if callable(self.init) else borrow_random)(self.random_state)
@@ -259,8 +261,11 @@ class KMeans(Renumberable, Exportable):
             return fit_on_subsample(data, k, seeds.centers, settings, spawn(random))
         return lloyd(data, seeds, settings)
 
-    def _record(self, solution: Solution) -> None:
+    def _record(self, solution: Solution, data: Data) -> None:
         self.n_iter_, self.inertia_history_ = solution.n_iter, np.array(solution.history)
+        self.__dict__.pop("zero_rows_", None)
+        if isinstance(data, CosineData):
+            self.zero_rows_ = data.zero_rows
 
     def _access(self, *, reused: bool) -> Access:
         return Access(self.n_jobs, reused, self.metric == "cosine", str(self.device), self.memory_limit)

@@ -1,115 +1,105 @@
-"""Rules that read a k off the curve of inertias. Each returns a score for every k, a choice, and its reason."""
+"""Rules that read a k off the fits. Each returns a score for every k, a choice, and its reason."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans._typing import Doubles
-from fastkmeans.selection.noise import Noise
+from fastkmeans._typing import Doubles, Longs
+from fastkmeans.selection.valleys import CLEAR, MIN_ROWS
 
 # Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
 SLOPE_FLOOR = 0.05
-MIN_SHARPNESS = 1.45  # the weakest true elbow of 11 labelled sets scored 1.68; of 350 sets of noise, 3 got a k
-OVER_NOISE = 1.3
-SOFT_SHARPNESS, SOFT_FALL = 1.2, 0.1  # iris and the Palmer penguins pass these, and none of those sets of noise
-STEEP = 1.5  # times the slope of noise
-SHARPEST_NOISE = 3.0  # a box of sides 2 and 1 scores 2.4 at k=2
-CLEAR_LEAD = 0.35  # in log sharpness over one draw of noise, which more draws would not overturn
-KINDS = ("uniform", "normal")
-NOISE_DRAWS = 3  # of each kind
-GAP_DRAWS = 5
+CONVINCING = 2.0  # standard errors: the weakest valley of a k is this deep for about 1 in 200 sets of noise
+SHARPEST = 3.0  # the most that a bend can make up for a doubtful valley, since outliers bend the curve at will
+
+
+class Curve(NamedTuple):
+    """The evidence at each k."""
+
+    ks: list[int]
+    inertias: Doubles
+    valleys: Doubles  # the depth of the weakest, in standard errors
+    counts: Longs  # of the clusters that are not outliers
+    n_groups: int  # the most that clear valleys have parted at any k
 
 
 class Verdict(NamedTuple):
     scores: Doubles
+    noise: Doubles  # the score that noise stays below, or NaN
     k: int | None
     reason: str
 
 
-def _slopes(ks: list[int], inertias: Doubles) -> Doubles:
-    """How fast log inertia falls against log k, from each k to the next. For noise in d columns that is about 2 / d."""
-    return -np.diff(np.log(np.maximum(inertias, 1e-30 * inertias[0]))) / np.diff(np.log(ks))
+def _logs(inertias: Doubles) -> Doubles:
+    return np.log(np.maximum(inertias, np.finfo(float).tiny))
 
 
-def _sharpness(slopes: Doubles) -> Doubles:
-    return (slopes[..., :-1] + SLOPE_FLOOR) / (slopes[..., 1:] + SLOPE_FLOOR)
+def sharpness(curve: Curve) -> Doubles:
+    """How many times as steeply log inertia falls against log k just before each k as just after."""
+    slopes = -np.diff(_logs(curve.inertias)) / np.diff(np.log(curve.ks)) + SLOPE_FLOOR
+    return np.concatenate([[np.nan], slopes[:-1] / slopes[1:], [np.nan]])[: len(curve.ks)]
 
 
-def _noise_slopes(noise: Noise, kind: str, ks: list[int]) -> Iterator[Doubles]:
-    """Drawn as they are asked for, since each costs as much as a fit."""
-    return (_slopes(ks, noise.inertias(kind, draw, ks)) for draw in range(NOISE_DRAWS))
+def elbow_scores(curve: Curve) -> Doubles:
+    """The sharpness, as far as the valleys back it. Above 1, there is an elbow."""
+    backing, sharp = np.clip(curve.valleys / CONVINCING, 0, 1), sharpness(curve)
+    return backing * np.where(backing < 1, np.minimum(sharp, SHARPEST), sharp)
 
 
-def _beats_noise(score: float, ks: list[int], noise: Noise) -> bool:
-    """Noise has elbows too, such as a square's at 4, and the fewer its rows the more they vary."""
-    lead = np.log(score / OVER_NOISE) - 0.75 * np.sqrt(ks[1] / noise.n)
-    if not 0 < lead < np.log(SHARPEST_NOISE):
-        return bool(lead > 0)
-    chance: list[Doubles] = []
-    for slopes in zip(*(_noise_slopes(noise, kind, ks) for kind in KINDS), strict=True):
-        chance.append(np.log(_sharpness(np.array(slopes)))[:, 0])
-        if len(chance) == 1 and lead > max(chance[0].max(), 0) + CLEAR_LEAD:
-            return True
-    return bool(lead > max(np.mean(chance, axis=0).max(), 0) + np.std(chance, axis=0, ddof=1).mean())
+def finest_elbow(curve: Curve) -> int | None:
+    """The position of the elbow with the most clusters. Those before it are groups of its clusters."""
+    scores = elbow_scores(curve)
+    return max(np.flatnonzero(scores > 1).tolist(), key=lambda at: (curve.counts[at], scores[at]), default=None)
 
 
-def _sharpest(ks: list[int], scores: Doubles, noise: Noise) -> int | None:
-    """The position of the highest score that noise does not explain."""
-    for at in 1 + np.argsort(-scores[1:-1], kind="stable"):
-        if scores[at] >= MIN_SHARPNESS and _beats_noise(scores[at], ks[at - 1 : at + 2], noise):
-            return int(at)
-    return None
+def is_open(curve: Curve) -> bool:
+    """Whether a k beyond the curve may yet be the answer."""
+    explained = 1 if (at := finest_elbow(curve)) is None else curve.counts[at]
+    reach = 3 * curve.n_groups if curve.n_groups > explained else explained + 3
+    return bool(curve.inertias[-1] > 0 and curve.ks[-1] < reach)
 
 
-def _soft(ks: list[int], inertias: Doubles, scores: Doubles, noise: Noise) -> int | None:
-    """The position of a mild bend at 2 or 3 by which the inertia has fallen much further than noise's does.
+def elbow(curve: Curve) -> Verdict:
+    at, last, verdict = (
+        finest_elbow(curve),
+        curve.ks[-1],
+        Verdict(elbow_scores(curve), np.ones(len(curve.ks)), None, ""),
+    )
+    if curve.n_groups >= last or (curve.valleys[-1] > CLEAR and (at is None or curve.counts[-1] > curve.counts[at])):
+        reason = f"the range looks too short: it ends at k={last}, and valleys part at least {curve.n_groups} groups"
+        return verdict._replace(reason=reason)
+    if at is None:
+        return verdict._replace(reason=f"there is no elbow up to k={last}: {_lack(curve)}")
+    k, outliers = curve.ks[at], curve.ks[at] - curve.counts[at]
+    reason = (
+        f"the inertia falls {sharpness(curve)[at]:.3g} times as steeply just before k={k} as just after, and the rows "
+        f"thin out between neighbouring clusters by at least {curve.valleys[at]:.1f} standard errors"
+    )
+    if outliers:
+        reason += f", not counting {outliers} with fewer than {MIN_ROWS} rows"
+    if coarser := [curve.ks[i] for i in np.flatnonzero(verdict.scores[:at] > verdict.scores[at])]:
+        reason += f"; these clusters form larger groups at k={', '.join(map(str, coarser))}"
+    return verdict._replace(k=k, reason=reason)
 
-    A few overlapping groups look like that.
-    """
-    margin = max(SOFT_FALL, 2 / np.sqrt(noise.n))
-    for at in (1, 2) if ks[:4] == [1, 2, 3, 4] else ():
-        fall = np.log(inertias[0] / inertias[at])
-        by_chance = (np.mean([*_noise_slopes(noise, kind, [1, ks[at]])]) * np.log(ks[at]) for kind in KINDS)
-        if (
-            scores[at] >= SOFT_SHARPNESS
-            and fall > margin
-            and all(fall > own + margin * max(own, 1) for own in by_chance)
-        ):
-            return at
-    return None
 
-
-def _falls_faster_than_noise(slope: float, ks: list[int], noise: Noise) -> bool:
-    by_chance = (slopes[0] for kind in KINDS for slopes in _noise_slopes(noise, kind, ks))
-    return slope > STEEP * SLOPE_FLOOR and all(slope > STEEP * (own + SLOPE_FLOOR) for own in by_chance)
-
-
-def elbow(ks: list[int], inertias: Doubles, noise: Noise) -> Verdict:
-    """The k after which the curve flattens most sharply, if it does so more than noise of the same shape and size."""
-    slopes = _slopes(ks, inertias)
-    scores = np.concatenate([[np.nan], _sharpness(slopes), [np.nan]])
-    sharp, last = _sharpest(ks, scores, noise), slopes[-1] + SLOPE_FLOOR
-    steepening = sharp is None or last > STEEP * (slopes[sharp] + SLOPE_FLOOR)
-    if steepening and _falls_faster_than_noise(last, ks[-2:], noise):
-        reason = f"the range looks too short: at k={ks[-1]} the inertia still falls faster than that of noise"
-        return Verdict(scores, None, reason)
-    if sharp is not None:
-        reason = f"the inertia falls {scores[sharp]:.3g} times as steeply just before k={ks[sharp]} as just after"
-        return Verdict(scores, ks[sharp], reason)
-    if (soft := _soft(ks, inertias, scores, noise)) is not None:
-        reason = f"a soft elbow: by k={ks[soft]} the inertia has fallen further than that of noise, and then it slows"
-        return Verdict(scores, ks[soft], reason)
-    return Verdict(scores, None, f"there is no elbow up to k={ks[-1]}: the curve bends no more than that of noise")
+def _lack(curve: Curve) -> str:
+    """What is missing from data without an elbow."""
+    if curve.counts.max() < 2:
+        return f"no two clusters have the {MIN_ROWS} rows that it takes to show a valley between them"
+    if curve.valleys.max() > CONVINCING:
+        k = curve.ks[curve.valleys.argmax()]
+        return f"valleys part the clusters at k={k}, but the curve is not seen to bend there"
+    return "at no k do the rows clearly thin out between all neighbouring clusters"
 
 
 def highest(ks: list[int], scores: Doubles, name: str) -> Verdict:
+    noise = np.full(len(ks), np.nan)
     if np.isnan(scores).all():
-        return Verdict(scores, None, f"the {name} is defined for no k of the range")
+        return Verdict(scores, noise, None, f"the {name} is defined for no k of the range")
     k = ks[int(np.nanargmax(scores))]
     if k == ks[-1]:
-        return Verdict(scores, None, f"the range looks too short: the {name} is highest at its end, k={k}")
-    return Verdict(scores, k, f"the {name} is highest at k={k}")
+        return Verdict(scores, noise, None, f"the range looks too short: the {name} is highest at its end, k={k}")
+    return Verdict(scores, noise, k, f"the {name} is highest at k={k}")
 
 
 def calinski_harabasz(ks: list[int], inertias: Doubles, total: float, n: int) -> Verdict:
@@ -119,16 +109,18 @@ def calinski_harabasz(ks: list[int], inertias: Doubles, total: float, n: int) ->
     return highest(ks, np.where((counts > 1) & (counts < n), scores, np.nan), "Calinski-Harabasz index")
 
 
-def gap(ks: list[int], mean_inertias: Doubles, noise: Noise) -> Verdict:
-    """The gap statistic (Tibshirani, Walther and Hastie, 2001).
+def gap(curve: Curve, ks: list[int], mean_inertias: Doubles, references: Doubles) -> Verdict:
+    """The gap statistic (Tibshirani, Walther and Hastie, 2001), given a row of mean inertias for each draw of noise.
 
     The choice is the first k within one standard error of the highest gap. The paper's rule, the first k within one
-    of the next, stops at the first pause in the curve, which with many clusters comes early.
+    of the next, stops at the first pause in the curve, which with many clusters comes early. Skewed and discrete noise
+    also has a gap to uniform noise, so the data must show valleys as well.
     """
-    references = np.log([noise.inertias("box", draw, ks) for draw in range(GAP_DRAWS)])
-    scores = references.mean(axis=0) - np.log(np.maximum(mean_inertias, 1e-30 * mean_inertias[0]))
-    top = scores.argmax()
-    k = ks[int(np.argmax(scores >= scores[top] - references[:, top].std(ddof=1) * np.sqrt(1 + 1 / GAP_DRAWS)))]
+    logs = _logs(references)
+    scores, errors = logs.mean(axis=0) - _logs(mean_inertias), logs.std(axis=0, ddof=1) * np.sqrt(1 + 1 / len(logs))
+    k = ks[int(np.argmax(scores >= scores.max() - errors[scores.argmax()]))]
+    if k > 1 and finest_elbow(curve) is None and curve.n_groups == 1:
+        return Verdict(scores, errors, 1 if ks[0] == 1 else None, f"the gap points to k={k}, but {_lack(curve)}")
     if k == ks[-1]:
-        return Verdict(scores, None, f"the range looks too short: the gap is highest at its end, k={k}")
-    return Verdict(scores, k, f"k={k} is the first within one standard error of the highest gap")
+        return Verdict(scores, errors, None, f"the range looks too short: the gap is highest at its end, k={k}")
+    return Verdict(scores, errors, k, f"k={k} is the first within one standard error of the highest gap")

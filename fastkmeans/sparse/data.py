@@ -44,6 +44,10 @@ class SparseData(LocalData):
             row[columns[start:stop]] = values[start:stop]
         return taken if self._factors is None else taken * self._factors[indices, None]
 
+    def take_columns(self, columns: Longs) -> Doubles:
+        values = np.ascontiguousarray(self.X[:, columns].toarray().T, np.float64)
+        return values if self._factors is None else values * self._factors
+
     def subset(self, sample: Sample) -> "SparseData":
         factors = None if self._factors is None else self._factors[sample.indices]
         return SparseData(self.X[sample.indices], sample.weights, self.access, factors)
