@@ -12,7 +12,7 @@ ROOT = Path(fastkmeans.__file__).parent
 # A part may import only itself and the parts after it.
 PARTS = [
     *("__init__", "warmup", "faiss", "patching", "selection", "summary", "metrics", "estimators"),
-    *("algorithms", "optimal_1d", "cuda", "dask", "sparse", "dense", "data"),
+    *("algorithms", "valleys", "optimal_1d", "cuda", "dask", "sparse", "dense", "data"),
     *("threads", "simd", "rounding", "compiler"),
     *("capacity", "pickling", "plotting", "progress", "errors", "lazy", "_typing"),
 ]

@@ -19,7 +19,6 @@ class Depth(NamedTuple):
 
 
 THOROUGH = Depth(breath=5, swap_cost=4e7, swaps_per_center=7, more_swaps=20)
-LIGHT = Depth(breath=2, swap_cost=1e7, swaps_per_center=3)
 WORTHWHILE = 1e-4  # of the inertia: a cycle that gains less counts as failed
 
 

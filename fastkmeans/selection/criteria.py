@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans._typing import Doubles, Longs
-from fastkmeans.selection.valleys import CLEAR, MIN_ROWS
+from fastkmeans.valleys.evidence import CLEAR, MIN_ROWS
 
 # Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
 SLOPE_FLOOR = 0.05

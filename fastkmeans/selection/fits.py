@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastkmeans._typing import Doubles
-from fastkmeans.algorithms.incremental import fit_incrementally
 from fastkmeans.algorithms.lloyd import Solution
+from fastkmeans.algorithms.series import fit_series
 from fastkmeans.estimators.inputs import check_enough_rows, check_room, result_dtype
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.parameters import make_random
 from fastkmeans.selection import criteria
-from fastkmeans.selection.valleys import MIN_ROWS, MIN_SAMPLE, Valleys, find_valleys
 from fastkmeans.sparse.matrix import drop_empty_columns
+from fastkmeans.valleys.evidence import MIN_ROWS, MIN_SAMPLE, Valleys, find_valleys
 
 FIRST_RANGE, MAX_K = 10, 128
 TABLES = 14  # of the centres' size: what the refinement or the folds of the valleys hold beyond a plain fit
@@ -52,9 +52,10 @@ class Fits:
         return criteria.Curve(list(ks), np.array(inertias), np.array(depths), np.array(counts), n_groups)
 
     def run(self) -> Iterator[KMeans]:
-        for solution in fit_incrementally(self.data, self._next_ks(), result_dtype(self._rows), self.seed):
+        random = np.random.default_rng(self.seed)
+        for solution in fit_series(self.data, self._next_ks(), result_dtype(self._rows), self.seed):
             k = len(solution.centers)
-            valleys = find_valleys(self.data, solution, np.random.default_rng([self.seed, k, 1]))
+            valleys = find_valleys(self.data, *solution[:3], random)
             if self._asked and k > self._asked[-1]:
                 self._groups_beyond = valleys.n_groups
                 return
@@ -102,7 +103,7 @@ class Fits:
         """That of one cluster."""
         if 1 in self.models:
             return self.models[1].inertia_
-        return next(fit_incrementally(self.data, [1], np.dtype(np.float64), self.seed)).inertia
+        return next(fit_series(self.data, [1], np.dtype(np.float64), self.seed)).inertia
 
     def dominant_column(self) -> tuple[int, float] | None:
         """The column that holds nearly all the variance, and its share. The part within clusters is from a sample."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastkmeans._typing import Doubles
-from fastkmeans.algorithms.incremental import fit_incrementally
+from fastkmeans.algorithms.series import fit_series
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.dense.data import DenseData
 
@@ -36,5 +36,5 @@ def box_inertias(data: Data, ks: list[int], access: Access, seed: int) -> Double
     inertias = np.empty((DRAWS, len(ks)))
     for draw, row in enumerate(inertias):
         noise = DenseData(random.random((n, len(long))) * long, None, Access(access.n_jobs))
-        row[:] = [found.inertia / n for found in fit_incrementally(noise, ks, np.dtype(np.float64), draw)]
+        row[:] = [found.inertia / n for found in fit_series(noise, ks, np.dtype(np.float64), draw)]
     return (inertias + (short**2).sum() / 12) / (2 if access.cosine else 1)

@@ -1,0 +1,52 @@
+"""The valleys of one clustering, from all its rows or a sample."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastkmeans._typing import Doubles, Ints
+from fastkmeans.data.cosine import CosineData
+from fastkmeans.data.protocol import Data
+from fastkmeans.data.sampling import Guide
+from fastkmeans.data.totals import Totals
+from fastkmeans.valleys.depths import find_depths
+from fastkmeans.valleys.links import link_neighbors
+from fastkmeans.valleys.profiles import deal_folds, find_profiles
+from fastkmeans.valleys.steps import find_blurs
+
+MIN_ROWS = 5  # a smaller cluster cannot show a valley, and counts as outliers
+ROWS_PER_CENTER, MIN_SAMPLE = 200, 4096
+FEW_DRAWN = 30  # rows of a cluster in a plain sample, below which a guided one is drawn
+CLEAR = 3.0  # standard errors: a valley that is beyond doubt
+
+
+class Valleys(NamedTuple):
+    """Those along a tree that joins all clusters but the outliers."""
+
+    weakest: float  # its depth in standard errors, or 0 if there is none
+    n_clusters: int  # that the tree joins
+    n_groups: int  # of those, that clear valleys part
+
+
+def find_valleys(data: Data, centers: Doubles, labels: Any, totals: Totals, random: np.random.Generator) -> Valleys:
+    size, weights = max(MIN_SAMPLE, ROWS_PER_CENTER * len(centers)), totals.weights[totals.weights > 0]
+    if len(weights) < 2:
+        return Valleys(0.0, 1, 1)
+    if size >= data.shape[0] and not data.is_weighted and not data.streamed:
+        return _examine(data, centers, random, labels)
+    rare = size < data.shape[0] and size * weights.min() < FEW_DRAWN * weights.sum()
+    guide = Guide(centers, totals.weights, totals.mean_inertia or 1.0) if rare else None
+    return data.on_subset(data.sample(size, random, guide), partial(_examine, centers=centers, random=random))
+
+
+def _examine(data: Data, centers: Doubles, random: np.random.Generator, labels: Ints | None = None) -> Valleys:
+    rows: Any = data.rows if isinstance(data, CosineData) else data
+    labels = rows.predict(centers) if labels is None else labels
+    clusters = np.flatnonzero(np.bincount(labels) >= MIN_ROWS)
+    if len(clusters) < 2:
+        return Valleys(0.0, len(clusters), 1)
+    links, folds = link_neighbors(centers, clusters), deal_folds(labels, len(centers), random)
+    profiles = find_profiles(rows, centers, folds, links, spherical=rows is not data)
+    depths = find_depths(profiles, find_blurs(rows, centers, labels, folds.others, links.ends))
+    return Valleys(float(depths.min()), len(clusters), 1 + int(np.count_nonzero(depths > CLEAR)))
