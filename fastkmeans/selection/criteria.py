@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans._typing import Doubles, Longs
-from fastkmeans.valleys.evidence import CLEAR, MIN_ROWS
+from fastkmeans.valleys.evidence import MIN_ROWS, Valleys
 
 # Added to both slopes of a ratio. In many columns the slope past any k is near 0, and would make every ratio large.
 SLOPE_FLOOR = 0.05
-CONVINCING = 2.0  # standard errors: the weakest valley of a k is this deep for about 1 in 200 sets of noise
+LIKELY, CLEAR = 2.0, 3.0  # standard errors: about 1 in 200 sets of noise has a k whose valleys are all likely
 SHARPEST = 3.0  # the most that a bend can make up for a doubtful valley, since outliers bend the curve at will
 
 
@@ -20,7 +20,16 @@ class Curve(NamedTuple):
     inertias: Doubles
     valleys: Doubles  # the depth of the weakest, in standard errors
     counts: Longs  # of the clusters that are not outliers
-    n_groups: int  # the most that clear valleys have parted at any k
+    likely_groups: int  # the most that likely valleys have parted, at these ks or past them
+    clear_groups: int  # and clear ones
+
+
+def make_curve(inertias: dict[int, float], valleys: dict[int, Valleys], beyond: list[Valleys]) -> Curve:
+    weakest = np.array([found.depths.min() if len(found.depths) else 0.0 for found in valleys.values()])
+    counts = np.array([found.n_clusters for found in valleys.values()])
+    seen = [found.depths for found in (*valleys.values(), *beyond)]
+    likely, clear = (1 + max(int(np.count_nonzero(depths > level)) for depths in seen) for level in (LIKELY, CLEAR))
+    return Curve(list(inertias), np.array(list(inertias.values())), weakest, counts, likely, clear)
 
 
 class Verdict(NamedTuple):
@@ -42,7 +51,7 @@ def sharpness(curve: Curve) -> Doubles:
 
 def elbow_scores(curve: Curve) -> Doubles:
     """The sharpness, as far as the valleys back it. Above 1, there is an elbow."""
-    backing, sharp = np.clip(curve.valleys / CONVINCING, 0, 1), sharpness(curve)
+    backing, sharp = np.clip(curve.valleys / LIKELY, 0, 1), sharpness(curve)
     return backing * np.where(backing < 1, np.minimum(sharp, SHARPEST), sharp)
 
 
@@ -53,10 +62,16 @@ def finest_elbow(curve: Curve) -> int | None:
 
 
 def is_open(curve: Curve) -> bool:
-    """Whether a k beyond the curve may yet be the answer."""
-    explained = 1 if (at := finest_elbow(curve)) is None else curve.counts[at]
-    reach = 3 * curve.n_groups if curve.n_groups > explained else explained + 3
+    """Whether the next k is worth a fit. An elbow needs a few after it, and the valleys between groups hide more."""
+    k, explained = (1, 1) if (at := finest_elbow(curve)) is None else (curve.ks[at], curve.counts[at])
+    reach = max(k + 3, 3 * curve.likely_groups if curve.likely_groups > explained else 0)
     return bool(curve.inertias[-1] > 0 and curve.ks[-1] < reach)
+
+
+def is_settled(curve: Curve) -> bool:
+    """Whether the curve has gone so far past an elbow, with no sign of more, that a far larger k need not be tried."""
+    at = finest_elbow(curve)
+    return curve.inertias[-1] == 0 or (at is not None and curve.ks[at] <= 0.7 * curve.ks[-1] and not is_open(curve))
 
 
 def elbow(curve: Curve) -> Verdict:
@@ -65,8 +80,9 @@ def elbow(curve: Curve) -> Verdict:
         curve.ks[-1],
         Verdict(elbow_scores(curve), np.ones(len(curve.ks)), None, ""),
     )
-    if curve.n_groups >= last or (curve.valleys[-1] > CLEAR and (at is None or curve.counts[-1] > curve.counts[at])):
-        reason = f"the range looks too short: it ends at k={last}, and valleys part at least {curve.n_groups} groups"
+    groups = curve.likely_groups if at is None else curve.clear_groups
+    if groups >= last:
+        reason = f"the range looks too short: it ends at k={last}, and valleys part the rows into {groups} groups"
         return verdict._replace(reason=reason)
     if at is None:
         return verdict._replace(reason=f"there is no elbow up to k={last}: {_lack(curve)}")
@@ -86,7 +102,7 @@ def _lack(curve: Curve) -> str:
     """What is missing from data without an elbow."""
     if curve.counts.max() < 2:
         return f"no two clusters have the {MIN_ROWS} rows that it takes to show a valley between them"
-    if curve.valleys.max() > CONVINCING:
+    if curve.valleys.max() > LIKELY:
         k = curve.ks[curve.valleys.argmax()]
         return f"valleys part the clusters at k={k}, but the curve is not seen to bend there"
     return "at no k do the rows clearly thin out between all neighbouring clusters"
@@ -119,7 +135,7 @@ def gap(curve: Curve, ks: list[int], mean_inertias: Doubles, references: Doubles
     logs = _logs(references)
     scores, errors = logs.mean(axis=0) - _logs(mean_inertias), logs.std(axis=0, ddof=1) * np.sqrt(1 + 1 / len(logs))
     k = ks[int(np.argmax(scores >= scores.max() - errors[scores.argmax()]))]
-    if k > 1 and finest_elbow(curve) is None and curve.n_groups == 1:
+    if k > 1 and finest_elbow(curve) is None and curve.clear_groups < 3:
         return Verdict(scores, errors, 1 if ks[0] == 1 else None, f"the gap points to k={k}, but {_lack(curve)}")
     if k == ks[-1]:
         return Verdict(scores, errors, None, f"the range looks too short: the gap is highest at its end, k={k}")

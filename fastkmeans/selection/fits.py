@@ -9,7 +9,7 @@ import numpy as np
 
 from fastkmeans._typing import Doubles
 from fastkmeans.algorithms.lloyd import Solution
-from fastkmeans.algorithms.series import fit_series
+from fastkmeans.algorithms.series import count_pieces, fit_roughly, fit_series
 from fastkmeans.estimators.inputs import check_enough_rows, check_room, result_dtype
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.parameters import make_random
@@ -18,7 +18,7 @@ from fastkmeans.sparse.matrix import drop_empty_columns
 from fastkmeans.valleys.evidence import MIN_ROWS, MIN_SAMPLE, Valleys, find_valleys
 
 FIRST_RANGE, MAX_K = 10, 128
-TABLES = 14  # of the centres' size: what the refinement or the folds of the valleys hold beyond a plain fit
+TABLES = 8  # of the pieces' size: what the folds of the valleys hold beyond a plain fit
 DOMINANT = 0.9  # of the variance
 
 
@@ -40,29 +40,25 @@ class Fits:
         self.data = template._open_to_fit(self._rows, sample_weight, self.access)
         self.seed = int(make_random(template.random_state).random() * 2**32)
         self.models: dict[int, KMeans] = {}  # their labels are as narrow as can be
-        self._points: list[tuple[int, float, Valleys]] = []
-        self._groups_beyond = 0
+        self._random = np.random.default_rng(self.seed)
+        self._inertias: dict[int, float] = {}  # these two also hold the k before the range
+        self._valleys: dict[int, Valleys] = {}
+        self._beyond: list[Valleys] = []
 
     @property
     def curve(self) -> criteria.Curve:
-        """It also holds the k before the range."""
-        ks, inertias, valleys = zip(*self._points, strict=True)
-        depths, counts, groups = zip(*valleys, strict=True)
-        n_groups = max(self._groups_beyond, *groups)
-        return criteria.Curve(list(ks), np.array(inertias), np.array(depths), np.array(counts), n_groups)
+        return criteria.make_curve(self._inertias, self._valleys, self._beyond)
 
     def run(self) -> Iterator[KMeans]:
-        random = np.random.default_rng(self.seed)
         for solution in fit_series(self.data, self._next_ks(), result_dtype(self._rows), self.seed):
             k = len(solution.centers)
-            valleys = find_valleys(self.data, *solution[:3], random)
-            if self._asked and k > self._asked[-1]:
-                self._groups_beyond = valleys.n_groups
-                return
-            self._points.append((k, solution.inertia, valleys))
+            self._inertias[k], self._valleys[k] = solution.inertia, self._find_valleys(solution)
             if not self._asked or k >= self._asked[0]:
                 self.last, self.models[k] = solution, self._model(solution)
                 yield self.models[k]
+
+    def _find_valleys(self, solution: Solution) -> Valleys:
+        return find_valleys(self.data, solution.centers, solution.labels, solution.totals, self._random)
 
     def _model(self, solution: Solution) -> KMeans:
         model = copy.copy(self._template)
@@ -74,30 +70,32 @@ class Fits:
         return model
 
     def _next_ks(self) -> Iterator[int]:
-        most = self.data.shape[0] // MIN_ROWS
         if asked := self._asked:
-            # An elbow at the first k shows only against the k before it, and too short a range only past the last.
-            yield from [asked[0] - 1, *asked][asked[0] == 1 :]
-            if (past := min(2 * asked[-1], most)) > asked[-1] and self._may_go_on(past):
-                yield past
+            yield from [asked[0] - 1, *asked][asked[0] == 1 :]  # an elbow shows only against the k before it
+            self._look_beyond()
             return
         yield from first_range(self.data.shape[0])
-        while (k := len(self.models) + 1) <= min(MAX_K, most) and self._may_go_on(k):
+        for k in range(FIRST_RANGE + 1, min(MAX_K, self.data.shape[0] // MIN_ROWS) + 1):
+            if not criteria.is_open(self.curve) and not (self._look_beyond() and criteria.is_open(self.curve)):
+                return
+            try:
+                self._check_room([*self.models, k])
+            except MemoryError:  # the reason will say if the range is too short
+                return
             yield k
 
-    def _may_go_on(self, k: int) -> bool:
-        if not criteria.is_open(self.curve):
-            return False
-        try:
-            self._check_room([*self.models, k])
-        except MemoryError:  # the reason will say if the range is too short
-            return False
-        return True
+    def _look_beyond(self) -> bool:
+        """Many close clusters show no valleys until there are centres for a good part of them."""
+        k = min(2 * max(self.models) + 4, self.data.shape[0] // MIN_ROWS)
+        if looks := k > max(self.models) and not criteria.is_settled(self.curve):
+            self._beyond.append(self._find_valleys(fit_roughly(self.data, k, self._random)))
+        return looks
 
     def _check_room(self, ks: list[int]) -> None:
         labels = self._rows.shape[0] * sum(np.min_scalar_type(k - 1).itemsize for k in ks)
         centers = sum(ks) * self._columns.width * result_dtype(self._rows).itemsize
-        check_room(self._rows, ks[-1], self.access, TABLES, self._columns.width, labels + centers)
+        most = min(count_pieces(ks[-1]), max(ks[-1], self._rows.shape[0] // 2))
+        check_room(self._rows, most, self.access, TABLES, self._columns.width, labels + centers)
 
     def total_inertia(self) -> float:
         """That of one cluster."""

@@ -18,21 +18,19 @@ from fastkmeans.valleys.steps import find_blurs
 MIN_ROWS = 5  # a smaller cluster cannot show a valley, and counts as outliers
 ROWS_PER_CENTER, MIN_SAMPLE = 200, 4096
 FEW_DRAWN = 30  # rows of a cluster in a plain sample, below which a guided one is drawn
-CLEAR = 3.0  # standard errors: a valley that is beyond doubt
 
 
 class Valleys(NamedTuple):
     """Those along a tree that joins all clusters but the outliers."""
 
-    weakest: float  # its depth in standard errors, or 0 if there is none
+    depths: Doubles  # in standard errors
     n_clusters: int  # that the tree joins
-    n_groups: int  # of those, that clear valleys part
 
 
 def find_valleys(data: Data, centers: Doubles, labels: Any, totals: Totals, random: np.random.Generator) -> Valleys:
     size, weights = max(MIN_SAMPLE, ROWS_PER_CENTER * len(centers)), totals.weights[totals.weights > 0]
     if len(weights) < 2:
-        return Valleys(0.0, 1, 1)
+        return Valleys(np.zeros(0), 1)
     if size >= data.shape[0] and not data.is_weighted and not data.streamed:
         return _examine(data, centers, random, labels)
     rare = size < data.shape[0] and size * weights.min() < FEW_DRAWN * weights.sum()
@@ -45,8 +43,7 @@ def _examine(data: Data, centers: Doubles, random: np.random.Generator, labels: 
     labels = rows.predict(centers) if labels is None else labels
     clusters = np.flatnonzero(np.bincount(labels) >= MIN_ROWS)
     if len(clusters) < 2:
-        return Valleys(0.0, len(clusters), 1)
+        return Valleys(np.zeros(0), len(clusters))
     links, folds = link_neighbors(centers, clusters), deal_folds(labels, len(centers), random)
     profiles = find_profiles(rows, centers, folds, links, spherical=rows is not data)
-    depths = find_depths(profiles, find_blurs(rows, centers, labels, folds.others, links.ends))
-    return Valleys(float(depths.min()), len(clusters), 1 + int(np.count_nonzero(depths > CLEAR)))
+    return Valleys(find_depths(profiles, find_blurs(rows, centers, labels, folds.others, links.ends)), len(clusters))
