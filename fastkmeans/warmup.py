@@ -19,6 +19,7 @@ from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.metrics import silhouette_score
+from fastkmeans.selection.choose import choose_k
 
 ROWS = 5000  # enough for seeding to use its screens
 
@@ -50,6 +51,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
     _use_screens(Source(random.random((50, 2)), 1, reused=False))
     silhouette_score(sparse.csr_array(random.random((50, 2))), np.arange(50) % 2)  # one kernel serves every dtype
+    choose_k(random.random((50, 2)), random_state=0)
     MiniBatchKMeans(2, random_state=0).partial_fit(random.random((99, 9))).partial_fit(9 + random.random((99, 9)))
     KMeans(2, max_iter=1, n_jobs=2).fit(random.random((100 * ROWS, 2)))  # for the helper threads
     for dtype in sorted({native for asked in dtypes for native in native_dtypes(np.dtype(asked))}):

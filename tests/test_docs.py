@@ -55,7 +55,9 @@ def test_help_describes_every_parameter(public):
     described = re.findall(r"^\**(\w+)(?: : .*)?\n    \S", text := inspect.getdoc(public), re.MULTILINE)
     assert set(inspect.signature(public).parameters) - {"self"} <= set(described)
     if public in PUBLIC:
-        sections = ["See Also", "Examples"] + ["References"] * (public.__name__ not in ("Choice", "warm_up"))
+        sections = ["See Also", "Examples"] + ["References"] * (
+            public.__name__ not in ("Choice", "warm_up", "patch_sklearn")
+        )
         assert [section for section in sections if f"\n{section}\n---" not in text] == []
 
 

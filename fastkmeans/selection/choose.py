@@ -15,6 +15,7 @@ from fastkmeans.metrics import silhouette_score
 from fastkmeans.progress import progress_bar
 from fastkmeans.selection import criteria
 from fastkmeans.selection.choice import Choice
+from fastkmeans.selection.curve import Curve
 from fastkmeans.selection.fits import Fits, first_range
 from fastkmeans.selection.noise import box_inertias
 
@@ -102,13 +103,7 @@ def choose_k(
     if method == "silhouette" and sample_weight is not None:
         raise ValueError("method='silhouette' takes no sample_weight.")
     asked = None if ks is None else _check_ks(ks)
-    options: dict[str, Any] = {
-        "random_state": random_state,
-        "n_jobs": n_jobs,
-        "metric": metric,
-        "memory_limit": memory_limit,
-    }
-    template = KMeans(effort="best", **options)
+    template = KMeans(random_state=random_state, n_jobs=n_jobs, effort="best", metric=metric, memory_limit=memory_limit)
     with template._fitting(X) as rows:
         fits = Fits(template, rows, sample_weight, asked)
         silhouettes = []
@@ -118,15 +113,13 @@ def choose_k(
                     silhouettes.append(_silhouette(rows, model, sample_size, fits.seed))
                 if tick:
                     tick()
-        tried, inertias = list(fits.models), np.array([model.inertia_ for model in fits.models.values()])
-        verdict = _judge(method, fits, inertias, np.array(silhouettes))
+        curve, inertias = fits.curve, np.array([model.inertia_ for model in fits.models.values()])
+        verdict = _judge(method, fits, curve, inertias, np.array(silhouettes))
         reason = verdict.reason + _remark_on_scale(fits, column_names(X))
-    shown = slice(-len(tried), None)
-    evidence = verdict.scores[shown], None, fits.curve.valleys[shown], verdict.noise[shown]
-    choice = Choice(verdict.k, reason, method, np.array(tried), inertias, *evidence, fits.models)
-    if verdict.k is None:
-        return choice
-    return replace(choice, model=choice.model_for(verdict.k))
+    tried = np.array(list(fits.models))
+    scores, valleys, noise = (values[-len(tried) :] for values in (verdict.scores, curve.valleys, verdict.noise))
+    choice = Choice(verdict.k, reason, method, tried, inertias, scores, None, valleys, noise, fits.models)
+    return choice if verdict.k is None else replace(choice, model=choice.model_for(verdict.k))
 
 
 def _check_ks(ks: Any) -> list[int]:
@@ -143,8 +136,8 @@ def _silhouette(rows: Any, model: KMeans, sample_size: int | None, seed: int) ->
     return silhouette_score(rows, model.labels_, sample_size=sample_size, random_state=seed, **options)
 
 
-def _judge(method: str, fits: Fits, inertias: Doubles, silhouettes: Doubles) -> criteria.Verdict:
-    ks, data, curve = list(fits.models), fits.data, fits.curve
+def _judge(method: str, fits: Fits, curve: Curve, inertias: Doubles, silhouettes: Doubles) -> criteria.Verdict:
+    ks, data = list(fits.models), fits.data
     if inertias[0] == 0:
         distinct, nothing = np.count_nonzero(fits.last.totals.weights), np.full(len(ks), np.nan)
         return criteria.Verdict(nothing, nothing, None, f"there are at most {distinct} distinct rows")
@@ -156,6 +149,9 @@ def _judge(method: str, fits: Fits, inertias: Doubles, silhouettes: Doubles) -> 
     if method == "gap":
         references = box_inertias(data, ks, fits.access, fits.seed)
         return criteria.gap(curve, ks, inertias / fits.last.totals.weights.sum(), references)
+    exact = fits.models[ks[inertias.argmin()]]  # the first k without error, if there is one
+    if exact.inertia_ == 0 and exact.cluster_sizes_.all() and exact.n_clusters <= min(ks[-2], data.shape[0] // 2):
+        return criteria.copies(curve, exact.cluster_centers_) or criteria.elbow(curve)
     return criteria.elbow(curve)
 
 
@@ -163,5 +159,5 @@ def _remark_on_scale(fits: Fits, names: Sequence[Any] | None) -> str:
     if (found := fits.dominant_column()) is None:
         return ""
     column, share = found
-    name = repr(names[column]) if names else column
-    return f". Column {name} holds {share:.0%} of the variance, so the others hardly count unless you scale the columns"
+    name, amount = repr(names[column]) if names else column, "over 99%" if share > 0.995 else f"about {share:.0%}"
+    return f". Column {name} holds {amount} of the variance, so the others hardly count until you scale them"

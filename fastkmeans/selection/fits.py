@@ -13,7 +13,7 @@ from fastkmeans.algorithms.series import count_pieces, fit_roughly, fit_series
 from fastkmeans.estimators.inputs import check_enough_rows, check_room, result_dtype
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.parameters import make_random
-from fastkmeans.selection import criteria
+from fastkmeans.selection.curve import Curve
 from fastkmeans.sparse.matrix import drop_empty_columns
 from fastkmeans.valleys.evidence import MIN_ROWS, MIN_SAMPLE, Valleys, find_valleys
 
@@ -40,14 +40,13 @@ class Fits:
         self.data = template._open_to_fit(self._rows, sample_weight, self.access)
         self.seed = int(make_random(template.random_state).random() * 2**32)
         self.models: dict[int, KMeans] = {}  # their labels are as narrow as can be
-        self._random = np.random.default_rng(self.seed)
         self._inertias: dict[int, float] = {}  # these two also hold the k before the range
         self._valleys: dict[int, Valleys] = {}
         self._beyond: list[Valleys] = []
 
     @property
-    def curve(self) -> criteria.Curve:
-        return criteria.make_curve(self._inertias, self._valleys, self._beyond)
+    def curve(self) -> Curve:
+        return Curve(self._inertias, self._valleys, self._beyond)
 
     def run(self) -> Iterator[KMeans]:
         for solution in fit_series(self.data, self._next_ks(), result_dtype(self._rows), self.seed):
@@ -58,7 +57,7 @@ class Fits:
                 yield self.models[k]
 
     def _find_valleys(self, solution: Solution) -> Valleys:
-        return find_valleys(self.data, solution.centers, solution.labels, solution.totals, self._random)
+        return find_valleys(self.data, solution.centers, solution.labels, solution.totals)
 
     def _model(self, solution: Solution) -> KMeans:
         model = copy.copy(self._template)
@@ -76,7 +75,7 @@ class Fits:
             return
         yield from first_range(self.data.shape[0])
         for k in range(FIRST_RANGE + 1, min(MAX_K, self.data.shape[0] // MIN_ROWS) + 1):
-            if not criteria.is_open(self.curve) and not (self._look_beyond() and criteria.is_open(self.curve)):
+            if not self.curve.is_open and not (self._look_beyond() and self.curve.is_open):
                 return
             try:
                 self._check_room([*self.models, k])
@@ -87,8 +86,8 @@ class Fits:
     def _look_beyond(self) -> bool:
         """Many close clusters show no valleys until there are centres for a good part of them."""
         k = min(2 * max(self.models) + 4, self.data.shape[0] // MIN_ROWS)
-        if looks := k > max(self.models) and not criteria.is_settled(self.curve):
-            self._beyond.append(self._find_valleys(fit_roughly(self.data, k, self._random)))
+        if looks := k > max(self.models) and not self.curve.is_settled:
+            self._beyond.append(self._find_valleys(fit_roughly(self.data, k, np.random.default_rng([self.seed, k]))))
         return looks
 
     def _check_room(self, ks: list[int]) -> None:

@@ -49,9 +49,9 @@ def deal(order: Longs, labels: Ints, folds: Folds, counts: Longs, latest: Longs)
         latest[label] = i
 
 
-def deal_folds(labels: Ints, k: int, random: np.random.Generator) -> Folds:
+def deal_folds(labels: Ints, k: int) -> Folds:
     folds = Folds(np.empty(len(labels), np.int32), np.empty(len(labels), np.int64))
-    deal(random.permutation(len(labels)), labels, folds, *np.zeros((2, k), np.int64))
+    deal(np.random.default_rng(0).permutation(len(labels)), labels, folds, *np.zeros((2, k), np.int64))
     return folds
 
 
