@@ -6,6 +6,7 @@ The folder holds NAME.npz files with `X` and, where published, labels `y`, and b
 import argparse
 import csv
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
@@ -16,10 +17,12 @@ from sklearn import cluster
 from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin
 
 import fastkmeans
+from bench import k_sets
 
 WITH_TRUE_K = ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "dim32", "d31", "r15"]
 CURVED = ["jain", "spiral", "atom", "chainlink", "aggregation"]
 SEEDS = range(3)
+DRAWN, SOLVED = 300, 0.8  # made-up sets of each kind, and the adjusted Rand index at which k-means has solved one
 MODELS: dict[str, Callable[[int, int], Any]] = {
     "scikit-learn": lambda k, seed: cluster.KMeans(k, random_state=seed),
     "scikit-learn, n_init=10": lambda k, seed: cluster.KMeans(k, n_init=10, random_state=seed),
@@ -59,8 +62,21 @@ def optima(folder: Path, seed: int) -> None:
 def elbows(folder: Path, seed: int) -> None:
     for name in WITH_TRUE_K:
         X, y = load(folder, name)
-        choice = fastkmeans.choose_k(X, range(1, 2 * len(set(y)) + 1), random_state=seed)
-        print(f"{name:24} true k {len(set(y)):3}  chosen {choice.k}")
+        print(f"{name:24} true k {len(set(y)):3}  chosen {fastkmeans.choose_k(X, random_state=seed).k}")
+
+
+def made_up_elbows(folder: Path, seed: int) -> None:
+    """The rule was designed on the sets of seed 0, so judge it by another."""
+    counts: Counter[str] = Counter()
+    for number in range(1000 * seed, 1000 * seed + DRAWN):
+        _, X, y = k_sets.clusters(number)
+        k = len(set(y))
+        if adjusted_rand_score(y, fastkmeans.KMeans(k, effort="best", random_state=0).fit_predict(X)) >= SOLVED:
+            chosen = [fastkmeans.choose_k(X, random_state=s).k for s in range(5)]
+            counts.update(solvable=1, right=chosen[0] == k, steady=len(set(chosen)) == 1)
+        counts.update(named=fastkmeans.choose_k(k_sets.noise(number)[1], random_state=0).k is not None)
+    print(f"Of {counts['solvable']} sets that k-means can solve, the true k on {counts['right']},", end=" ")
+    print(f"and one answer from five seeds on {counts['steady']}. Of {DRAWN} sets of noise, a k on {counts['named']}.")
 
 
 def curves(folder: Path, seed: int) -> None:
@@ -71,7 +87,7 @@ def curves(folder: Path, seed: int) -> None:
         print(f"{name:24} ARI of KMeans {plain:.2f}, of SpectralKMeans {spectral:.2f}")
 
 
-REPORTS = {report.__name__: report for report in (optima, elbows, curves)}
+REPORTS = {report.__name__: report for report in (optima, elbows, made_up_elbows, curves)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -83,4 +83,4 @@ def gap(curve: Curve, ks: list[int], mean_inertias: Doubles, references: Doubles
         return Verdict(scores, errors, 1 if ks[0] == 1 else None, f"the gap points to k={k}, but {_lack(curve)}")
     if k == ks[-1]:
         return Verdict(scores, errors, None, f"the range looks too short: the gap is highest at its end, k={k}")
-    return Verdict(scores, errors, k, f"k={k} is the first within one standard error of the highest gap")
+    return Verdict(scores, errors, k, f"the gap first comes within one standard error of its highest at k={k}")

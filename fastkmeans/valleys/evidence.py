@@ -38,7 +38,18 @@ def find_valleys(data: Data, centers: Doubles, labels: Any, totals: Totals) -> V
     rare = size < data.shape[0] and size * weights.min() < FEW_DRAWN * weights.sum()
     guide = Guide(centers, totals.weights, totals.mean_inertia or 1.0) if rare else None
     sample = _capped(data.sample(size, np.random.default_rng(0), guide))
-    return data.on_subset(sample, partial(_examine, centers=centers))
+    counts = totals.weights / sample.weights.mean() if data.is_weighted and sample.weights is not None else None
+    return data.on_subset(sample, partial(_examine_sample, centers=centers, counts=counts))
+
+
+def _examine_sample(data: Data, centers: Doubles, counts: Doubles | None) -> Valleys:
+    """`counts` are the clusters' weights in ordinary rows. A few rows that weigh as much as many are no outliers."""
+    labels = data.predict(centers)
+    sizes = np.bincount(labels, minlength=len(centers))
+    if counts is None or not (heavy := (sizes < MIN_ROWS) & (counts >= MIN_ROWS)).any():
+        return _examine(data, centers, labels)
+    repeats = np.where(heavy, np.ceil(np.minimum(counts, FEW_DRAWN) / np.maximum(sizes, 1)), 1).astype(np.int64)
+    return _examine(data.subset(data.part(np.arange(len(labels)).repeat(repeats[labels]))), centers)
 
 
 def _capped(sample: Sample) -> Sample:
@@ -58,5 +69,5 @@ def _examine(data: Data, centers: Doubles, labels: Ints | None = None) -> Valley
     if ties and (distinct := merge_copies(rows, centers, ties)):
         return _examine(data.subset(_capped(distinct)), centers)
     profiles = find_profiles(rows, centers, folds, links, spherical=rows is not data)
-    blurs = find_blurs(ties, links.ends) if ties else np.zeros(len(profiles))
+    blurs = find_blurs(ties, labels, links.ends) if ties else np.zeros(len(profiles))
     return Valleys(find_depths(profiles, blurs), len(clusters))

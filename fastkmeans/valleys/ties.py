@@ -48,14 +48,19 @@ def merge_copies(data: LocalData, centers: Doubles, ties: Ties) -> Sample | None
     return Sample(firsts[order], np.bincount(originals, data.weights).astype(np.float64)[order])
 
 
-def find_blurs(ties: Ties, ends: Longs) -> Doubles:
+def find_blurs(ties: Ties, labels: Ints, ends: Longs) -> Doubles:
     """Half a step of the coarsest column that leads each link. As a standard deviation, it makes two spikes one mode.
 
-    A column's step is the gap between the two centres, times the chance of a tie. It is at most the column's range
-    without its widest gap, so that a far value such as -9999 stays apart.
+    A column's step is the gap between the two centres, times the chance of a tie. So that a far value such as -9999
+    stays apart, it is at most the column's range without its widest gap, and twice its widest range in a cluster.
     """
     slots, spacings = ties.columns.searchsorted(ties.leading), np.diff(np.sort(ties.values))
     spacings[np.arange(len(spacings)), spacings.argmax(axis=1)] = 0
-    ranges, gaps = spacings.sum(axis=1)[slots], np.take_along_axis(ties.gaps, ties.leading, axis=1)
-    steps = np.minimum(ties.chances[slots, ends.T[..., None]].max(axis=0) * gaps, np.where(ranges > 0, ranges, np.inf))
+    sizes, by_cluster = np.bincount(labels), ties.values.take(labels.argsort(), axis=1)
+    starts = np.cumsum(sizes) - sizes
+    ranges = np.maximum.reduceat(by_cluster, starts, axis=1) - np.minimum.reduceat(by_cluster, starts, axis=1)
+    gaps = np.take_along_axis(ties.gaps, ties.leading, axis=1)
+    steps = ties.chances[slots, ends.T[..., None]].max(axis=0) * gaps
+    for limit in (spacings.sum(axis=1)[slots], 2 * ranges.max(axis=1)[slots]):
+        np.minimum(steps, limit, out=steps, where=limit > 0)
     return (steps * gaps).max(axis=1) / (2 * squared_norms(ties.gaps))

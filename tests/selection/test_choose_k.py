@@ -54,13 +54,14 @@ def test_two_clusters_along_one_column_of_many():
     assert choose_k(X, random_state=0).k == 2
 
 
-def test_votes_have_clusters_although_each_is_discrete():
-    rng = np.random.default_rng(0)
-    assert choose_k(rng.random((450, 16)) < rng.beta(0.6, 0.6, (3, 16)).repeat(150, axis=0), random_state=0).k == 3
+@pytest.mark.parametrize("seed", range(5))
+def test_votes_have_clusters_although_each_is_discrete(seed):
+    chances = np.where(np.arange(450)[:, None] % 3 == np.arange(15) % 3, 0.85, 0.15)
+    assert choose_k(np.random.default_rng(seed).random((450, 15)) < chances, random_state=0).k == 3
 
 
 def test_nested_clusters_give_the_finest_level():
-    centers = [[x + dx, y] for x, y in ([0, 0], [200, 0], [0, 200]) for dx in (0, 7)]
+    centers = [[x + dx, y] for x, y in ([0, 0], [2e4, 0], [0, 2e4]) for dx in (0, 7)]
     choice = choose_k(make_blobs(900, centers=centers, random_state=0)[0], random_state=0)
     assert choice.k == 6
     assert "even more at k=3" in choice.reason
@@ -140,6 +141,11 @@ def test_far_rows_hide_no_cluster(dtype, n, wild):
     assert choice.k == 5
     assert choice.model.cluster_sizes_.min() == wild
     assert ("not counting 1" in choice.reason) == (wild == 1)
+
+
+def test_several_sentinels_in_one_column():
+    X = np.vstack([FOUR, np.column_stack([np.repeat([-9999, -999, 9999], 30), noise("normal", 90, 1)])])
+    assert choose_k(X, random_state=0).k == 7
 
 
 def test_one_far_row_is_no_cluster():
