@@ -13,7 +13,7 @@ import fastkmeans
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("which-method", "recipes", "migrating", "large-data")),
+    *(ROOT / "docs" / f"{name}.md" for name in ("example", "which-method", "recipes", "migrating", "large-data")),
 ]
 
 

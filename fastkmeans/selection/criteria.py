@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
 
 
 def elbow(curve: Curve) -> Verdict:
-    at, last, noise = curve.elbow, curve.ks[-1], np.ones(len(curve.ks))
+    at, last, noise = curve.elbow, curve.ks[-1], curve.noise
     if curve.n_groups >= last:
         reason = f"the range looks too short: it ends at k={last}, and valleys part {curve.n_groups} groups of rows"
         return Verdict(curve.scores, noise, None, reason)
@@ -39,7 +39,7 @@ def copies(curve: Curve, centers: Doubles) -> Verdict | None:
     if np.count_nonzero(np.diff(np.sort(centers, axis=0), axis=0).all(axis=0)) < 2:
         return None
     scores = np.where(np.equal(curve.ks, len(centers)), np.sqrt(curve.sharpness), curve.scores)
-    return Verdict(scores, np.ones(len(scores)), len(centers), f"the rows are copies of {len(centers)} distinct ones")
+    return Verdict(scores, curve.noise, len(centers), f"the rows are copies of {len(centers)} distinct ones")
 
 
 def _lack(curve: Curve) -> str:

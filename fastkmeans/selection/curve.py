@@ -10,6 +10,7 @@ SLOPE_FLOOR = 0.05
 LIKELY, CLEAR = 2.0, 3.0  # standard errors: about 1 in 200 sets of noise has a k whose valleys are all likely
 WEAKEST_PART = 1 / 3  # of a k's backing. More misses sets in which one pair of many overlaps, and less splits clusters.
 SHARPEST = 3.0  # the most that a bend can make up for a doubtful valley, since outliers bend the curve at will
+AFTER_ELBOW = 0.2  # a power: 0.1 to 0.3 did as well on labelled sets
 KS_PAST_ELBOW, KS_PER_GROUP = 3, 3  # how far a range widens: less stopped short of the true k on made-up sets
 SETTLED = 0.7  # of the range
 
@@ -32,12 +33,15 @@ class Curve:
         slopes = -np.diff(log_inertias(self.inertias)) / np.diff(np.log(self.ks)) + SLOPE_FLOOR
         self.sharpness = np.concatenate([[np.nan], slopes[:-1] / slopes[1:], [np.nan]])[: len(self.ks)]
         self.scores = self._score(depths[: len(valleys)])
+        # The highest of many scores after a sharp elbow can pass 1 by chance, so there a doubtful one needs more.
+        sharpest = np.fmax.accumulate(np.fmax(self.scores, 1))
+        self.noise = np.where(self.valleys > CLEAR, 1, sharpest**AFTER_ELBOW)
         # The position of the elbow with the most clusters. Those before it are groups of its clusters.
-        elbows = np.flatnonzero(self.scores > 1).tolist()
+        elbows = np.flatnonzero(self.scores > self.noise).tolist()
         self.elbow: int | None = max(elbows, key=lambda at: (self.counts[at], self.scores[at]), default=None)
 
     def _score(self, depths: list[list[float]]) -> Doubles:
-        """The root of the sharpness, as far as the valleys back it. Above 1, there is an elbow."""
+        """The root of the sharpness, as far as the valleys back it. Noise scores below 1."""
         mean = np.array([sum(min(depth, LIKELY) for depth in each) / len(each) for each in depths])
         backing = np.maximum(mean + WEAKEST_PART * (np.minimum(self.valleys, LIKELY) - mean), 0) / LIKELY
         scores = backing * np.sqrt(np.minimum(self.sharpness, np.where(self.valleys < LIKELY, SHARPEST, np.inf)))

@@ -11,7 +11,6 @@ from fastkmeans.data.protocol import Data
 from fastkmeans.data.sampling import Guide, Sample
 from fastkmeans.data.totals import Totals
 from fastkmeans.valleys.depths import find_depths
-from fastkmeans.valleys.links import link_neighbors
 from fastkmeans.valleys.profiles import deal_folds, find_profiles
 from fastkmeans.valleys.ties import find_blurs, find_ties, merge_copies
 
@@ -64,10 +63,10 @@ def _examine(data: Data, centers: Doubles, labels: Ints | None = None) -> Valley
     clusters = np.flatnonzero(np.bincount(labels) >= MIN_ROWS)
     if len(clusters) < 2:
         return Valleys(np.zeros(0), len(clusters))
-    links, folds = link_neighbors(centers, clusters), deal_folds(labels, len(centers))
+    folds = deal_folds(labels, len(centers))
+    links, profiles = find_profiles(rows, centers, clusters, folds, spherical=rows is not data)
     ties = find_ties(rows, centers, labels, folds.others, links.ends)
     if ties and (distinct := merge_copies(rows, centers, ties)):
         return _examine(data.subset(_capped(distinct)), centers)
-    profiles = find_profiles(rows, centers, folds, links, spherical=rows is not data)
     blurs = find_blurs(ties, labels, links.ends) if ties else np.zeros(len(profiles))
     return Valleys(find_depths(profiles, blurs), len(clusters))

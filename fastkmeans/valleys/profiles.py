@@ -16,7 +16,7 @@ from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.rows import Rows, as_rows
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.ops import maximum, sqrt
-from fastkmeans.valleys.links import Links
+from fastkmeans.valleys.links import Links, link_neighbors
 
 BINS = 32  # from -0.5 to 1.5, where the centres are at 0 and 1
 FOLDS = 4  # fold f is held out together with f ^ 1, f ^ 2 and f ^ 3 in turn
@@ -125,17 +125,21 @@ def tally(distances: Doubles, cells: Ints, weights: Doubles, lines: Lines, profi
                     profiles[link, 1, int(position)] += weight * weight / (FOLDS - 1)
 
 
-def find_profiles(data: LocalData, centers: Doubles, folds: Folds, links: Links, *, spherical: bool) -> Doubles:
-    """Every linked cluster must have a row in each fold."""
-    n, n_cells = data.shape[0], FOLDS * len(centers)
+def find_profiles(
+    data: LocalData, centers: Doubles, clusters: Longs, folds: Folds, *, spherical: bool
+) -> tuple[Links, Doubles]:
+    """Link these clusters, which must each have a row in every fold, and give each link's profile."""
+    n, k = data.shape[0], len(centers)
     points = np.concatenate([centers] * (FOLDS + 1))
-    data.absorb(folds.cells, points[:n_cells], np.zeros(n_cells))
-    lines = Lines(links, np.empty((len(links.ends), 2, FOLDS, FOLDS)), spherical)
-    lean_means(as_rows(points), read_only(points), lines)
+    data.absorb(folds.cells, points[: FOLDS * k], np.zeros(FOLDS * k))
     weights = np.ones(n) if data.weights is None else data.weights / data.weights.max()
-    profiles, step = np.zeros((len(links.ends), 2, BINS)), max(1, BLOCK_VALUES // len(points))
-    for start in range(0, n, step):
-        rows = slice(start, start + step)
-        block = data if step >= n else data.subset(data.part(np.arange(n)[rows]))
-        tally(block.distances(points, np.float64), folds.cells[rows], weights[rows], lines, profiles)
-    return profiles
+    n_blocks, profiles = min(n, -(-n * len(points) // BLOCK_VALUES)), np.zeros((len(clusters) - 1, 2, BINS))
+    for block in range(n_blocks):
+        rows = np.arange(block, n, n_blocks)  # from all over, since the first block alone chooses the links
+        distances = (data if n_blocks == 1 else data.subset(data.part(rows))).distances(points, np.float64)
+        if block == 0:
+            links = link_neighbors(centers, clusters, distances, folds.cells[rows] % k)
+            lines = Lines(links, np.empty((len(profiles), 2, FOLDS, FOLDS)), spherical)
+            lean_means(as_rows(points), read_only(points), lines)
+        tally(distances, folds.cells[rows], weights[rows], lines, profiles)
+    return links, profiles

@@ -263,7 +263,7 @@ def test_the_plot_shows_the_score_and_the_noise():
     np.testing.assert_array_equal(curve.get_ydata(), choice.inertias)
     assert marker.get_xydata().tolist() == [[4, choice.inertias[3]]]
     np.testing.assert_array_equal(right.lines[0].get_ydata(), choice.scores)
-    assert right.collections[0].get_paths()[0].get_extents().bounds == (1, 0, 9, 1)
+    assert right.collections[0].get_paths()[0].get_extents().bounds == (1, 0, 9, choice.noise.max())
 
 
 def test_progress_is_shown_only_on_request(capsys):

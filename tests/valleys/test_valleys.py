@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import cdist
 
 from fastkmeans import KMeans
 from fastkmeans.data.protocol import Access
@@ -54,12 +55,18 @@ def naive_depth(profile, blur):
 @given(SEEDS)
 def test_links_are_the_minimum_spanning_tree(seed):
     rng = np.random.default_rng(seed)
-    centers = rng.normal(size=(rng.integers(2, 30), rng.choice([1, 3, 140])))
-    clusters = np.sort(rng.choice(len(centers), rng.integers(2, len(centers) + 1), replace=False))
-    ends, squares = link_neighbors(centers, clusters)
-    np.testing.assert_allclose(squares, ((centers[:, None] - centers) ** 2).sum(axis=2))
-    expected = clusters[np.column_stack(minimum_spanning_tree(1e9 * squares[np.ix_(clusters, clusters)]).nonzero())]
-    assert set(map(frozenset, ends.tolist())) == set(map(frozenset, expected.tolist()))
+    k, d = rng.integers(2, 30), rng.choice([1, 3, 140])
+    centers, X = rng.normal(size=(k, d)), rng.normal(size=(300, d))
+    clusters = np.sort(rng.choice(k, rng.integers(2, k + 1), replace=False))
+    distances, costs = cdist(X, centers), cdist(centers, centers, "sqeuclidean")
+    own, other = distances.argsort(axis=1)[:, :2].T
+    ends, squares = link_neighbors(centers, clusters, distances, own.astype(np.int32))
+    np.testing.assert_allclose(squares, costs)
+    positions = ((X - centers[own]) * (centers[other] - centers[own])).sum(axis=1) / costs[own, other]
+    shares = np.zeros((k, k))
+    np.add.at(shares, (own, other), (positions > 0.4) / np.bincount(own)[own])
+    tree = minimum_spanning_tree(1e12 * (costs / (1 + 10 * (shares + shares.T)))[np.ix_(clusters, clusters)])
+    assert set(map(frozenset, ends.tolist())) == set(map(frozenset, clusters[np.transpose(tree.nonzero())].tolist()))
 
 
 @given(SEEDS)
@@ -70,13 +77,13 @@ def test_profiles_equal_the_naive_ones(seed):
     weights = rng.uniform(0.2, 1, len(X)) if seed % 2 else np.ones(len(X))
     model = KMeans(k, random_state=0).fit(X)
     centers, labels = model.cluster_centers_, model.labels_
-    links, folds = link_neighbors(centers, np.arange(k)), profiles.deal_folds(labels, k)
+    folds = profiles.deal_folds(labels, k)
     assert (labels[folds.others] == labels).all() and (folds.others != np.arange(len(X))).all()
     assert np.ptp(np.bincount(folds.cells).reshape(4, k), axis=0).max() <= 1
     data = open_data(sparse.csr_array(X) if seed % 3 == 0 else X, weights if seed % 2 else None, Access())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(profiles, "BLOCK_VALUES", int(rng.choice([2**10, 2**20])))
-        found = profiles.find_profiles(data, centers, folds, links, spherical=False)
+        links, found = profiles.find_profiles(data, centers, np.arange(k), folds, spherical=False)
     for profile, (a, b) in zip(found, links.ends, strict=True):
         expected = naive_profile(X, weights / weights.max(), centers, labels, folds.cells // k, a, b)
         np.testing.assert_allclose(profile, expected, atol=1e-9)
