@@ -104,11 +104,11 @@ def silhouette(who: Contestant, problem: Problem) -> Call:
 
 
 def choose_k(who: Contestant, problem: Problem) -> Call:
-    """The SSE is that of the rows about the start: only the time counts here."""
+    """Both sides try 1 to 10. The SSE is that of the rows about the start: only the time counts here."""
 
     def call() -> Outcome:
         if who.module == OURS:
-            who.library.choose_k(problem.X, random_state=0)
+            who.library.choose_k(problem.X, range(1, 11), random_state=0)
         else:
             for k in range(1, 11):
                 who.model(problem, k, random_state=0).fit(problem.X)

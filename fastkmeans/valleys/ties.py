@@ -28,7 +28,8 @@ def find_ties(data: LocalData, centers: Doubles, labels: Ints, others: Longs, en
     leading = gaps.argpartition(-min(LEADING_COLUMNS, gaps.shape[1]))[:, -LEADING_COLUMNS:]
     columns = np.array(sorted(set(leading.ravel().tolist())))
     values = data.take_columns(columns)
-    if not (tied := values.take(others, axis=1) == values).any():
+    tied = values.take(others, axis=1) == values
+    if not (tied.any(axis=0) & (others != np.arange(len(others)))).any():  # a row that is alone is its own other
         return None
     chances = np.array([np.bincount(labels, row, k) for row in tied]) / np.maximum(np.bincount(labels, minlength=k), 1)
     return Ties(gaps, leading, columns, values, chances)

@@ -18,6 +18,8 @@ def attributes(value):
     """The package's objects become dicts, and generators their state."""
     if isinstance(value, np.random.RandomState):
         return value.get_state(legacy=False)
+    if isinstance(value, dict):
+        return {name: attributes(inner) for name, inner in value.items()}
     if not type(value).__module__.startswith("fastkmeans"):
         return value
     return {name: attributes(inner) for name, inner in vars(value).items()}
@@ -53,6 +55,7 @@ def make(X):
         "KMeans1D": KMeans1D(4).fit(X[:, 0]),
         "SpectralKMeans": SpectralKMeans(4, n_landmarks=40, random_state=0).fit(X),
         "Choice": choose_k(frame, random_state=0),
+        "Summary": fastkmeans.summarize(frame, X.argmax(axis=1)),
         "Choice of none": choose_k(X, range(1, 4), method="silhouette", random_state=0),
         "faiss.Kmeans": trained,
         "faiss.Kmeans, spherical": spherical,
