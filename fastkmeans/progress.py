@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(shown: bool, title: str, steps: int) -> Iterator[Callable[[], object] | None]:
-    """Yield a function that counts one of at most `steps` steps, or None if no bar is wanted."""
+def progress_bar(shown: bool, title: str, steps: int) -> Iterator[Callable[..., object] | None]:
+    """Yield a function that counts one, or a given number, of at most `steps` steps, or None if no bar is wanted."""
     if not shown:
         yield None
         return

@@ -53,7 +53,7 @@ METHODS = {
 )
 def test_help_describes_every_parameter(public):
     described = re.findall(r"^\**(\w+)(?: : .*)?\n    \S", text := inspect.getdoc(public), re.MULTILINE)
-    assert set(inspect.signature(public).parameters) - {"self"} <= set(described)
+    assert set(inspect.signature(public).parameters) - {"self", "_models"} <= set(described)
     if public in PUBLIC:
         sections = ["See Also", "Examples"] + ["References"] * (
             public.__name__ not in ("Choice", "warm_up", "patch_sklearn")

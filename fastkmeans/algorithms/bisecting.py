@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans._typing import Doubles, Longs
-from fastkmeans.algorithms.lloyd import Solution
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Data
 
 

@@ -8,49 +8,63 @@ import numpy as np
 
 from fastkmeans._typing import Doubles
 from fastkmeans.algorithms.seeding import Seeds
+from fastkmeans.data.descent import AT_REST, UNCHANGED, Limits, Solution, iterate
 from fastkmeans.data.protocol import Data, Run
-from fastkmeans.data.totals import Totals
 
 
 class Settings(NamedTuple):
+    """`Limits` explains `max_iter`, `tol` and `stall`."""
+
     max_iter: int
-    tol: float  # the centres rest when their squared shifts sum to this fraction of the variance of the data
+    tol: float
     dtype: np.dtype[Any]  # of the published centres
     verbose: bool = False
     full_stop: str = "."  # scikit-learn ends the line of an iteration with one for "lloyd" but not for "elkan"
-    stall: float = 0.0  # if positive, also stop when an iteration lowers the inertia by less than this fraction
+    stall: float = 0.0
     tick: Callable[[], object] | None = None  # called after every iteration
 
-
-class Solution(NamedTuple):
-    centers: Doubles  # exactly representable in the published dtype
-    labels: Any
-    totals: Totals
-    n_iter: int
-    history: list[float]  # the inertia at the start of each iteration, then the final one
-
     @property
-    def inertia(self) -> float:
-        return self.totals.inertia
+    def limits(self) -> Limits:
+        return Limits(int(self.max_iter), float(self.tol), self.stall)
+
+
+class _Descent:
+    """The steps of Lloyd's loop for any `Data`."""
+
+    def __init__(self, data: Data, seeds: Seeds, settings: Settings) -> None:
+        self._data, self._settings, self.run, self.centers = data, settings, data.start(seeds.labels), seeds.centers
+        self.history: list[float] = []
+
+    def step(self, iteration: int) -> tuple[float, float, bool, bool]:
+        totals = self.run.assign(self.centers)
+        self.history.append(totals.inertia)
+        if iteration == 0 and self._settings.tol:  # before a refill reuses the memory of these totals
+            self._variance = self._data.variance(totals)
+        full = np.count_nonzero(totals.weights) == len(totals.weights)
+        refilled = None if full else self.run.refill(self.centers, np.flatnonzero(totals.weights == 0))
+        self.centers, self.shift = (refilled or totals).means, float(np.add.reduce((refilled or totals).shifts))
+        if self._settings.tick:
+            self._settings.tick()
+        if self._settings.verbose:
+            print(f"Iteration {iteration}, inertia {totals.inertia}{self._settings.full_stop}")
+        return self.history[-1], self.shift, totals.labels_changed, refilled is not None
+
+    def variance(self) -> float:
+        return self._variance
 
 
 def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
     """Alternate assignment and averaging until the centres rest."""
-    run, centers, tolerance, history = data.start(seeds.labels), seeds.centers, 0.0, [np.inf]
-    for iteration in range(settings.max_iter):
-        totals = run.assign(centers)
-        history.append(totals.inertia)
-        if iteration == 0 and settings.tol:
-            tolerance = settings.tol * data.variance(totals)
-        full = np.count_nonzero(totals.weights) == len(totals.weights)
-        refilled = None if full else run.refill(centers, np.flatnonzero(totals.weights == 0))
-        centers, shift = (refilled or totals).means, float(np.add.reduce((refilled or totals).shifts))
-        unchanged = not totals.labels_changed and refilled is None
-        stalled = settings.stall > 0 and refilled is None and history[-1] > history[-2] * (1 - settings.stall)
-        _report(settings, iteration, history[-1], unchanged, shift, tolerance)
-        if unchanged or shift <= tolerance or stalled:
-            break
-    return conclude(run, np.asarray(centers).astype(settings.dtype), history[1:])
+    limits, watched = settings.limits, settings.verbose or settings.tick
+    if not watched and (solution := data.descend_at_once(seeds.centers, limits, settings.dtype)):
+        return solution
+    descent = _Descent(data, seeds, settings)
+    n_iter, reason, tolerance = iterate.py_func(_Descent.step, _Descent.variance, descent, limits)  # type: ignore[attr-defined]
+    if settings.verbose and reason == UNCHANGED:
+        print(f"Converged at iteration {n_iter - 1}: strict convergence.")
+    elif settings.verbose and reason == AT_REST:
+        print(f"Converged at iteration {n_iter - 1}: center shift {descent.shift} within tolerance {tolerance}.")
+    return conclude(descent.run, np.asarray(descent.centers).astype(settings.dtype), descent.history)
 
 
 def conclude(run: Run, centers: Doubles, history: list[float]) -> Solution:
@@ -60,25 +74,14 @@ def conclude(run: Run, centers: Doubles, history: list[float]) -> Solution:
     return Solution(centers, run.labels, totals, len(history), [*history, totals.inertia])
 
 
-def _report(
-    settings: Settings, iteration: int, inertia: float, unchanged: bool, shift: float, tolerance: float
-) -> None:
-    if settings.tick:
-        settings.tick()
-    if not settings.verbose:
-        return
-    print(f"Iteration {iteration}, inertia {inertia}{settings.full_stop}")
-    if unchanged:
-        print(f"Converged at iteration {iteration}: strict convergence.")
-    elif shift <= tolerance:
-        print(f"Converged at iteration {iteration}: center shift {shift} within tolerance {tolerance}.")
+def is_better(inertia: Any, within_ss: Doubles, best_inertia: Any, best_within_ss: Doubles) -> Any:
+    """For one start, or for one of each problem. As in scikit-learn, finding the same clusters again is no better."""
+    found, best = np.sort(within_ss), np.sort(best_within_ss)
+    return (inertia < best_inertia) & (np.abs(found - best) > 1e-10 * best).any(axis=-1)
 
 
 def best_of(starts: Iterable[Solution]) -> Solution:
-    """The start of lowest inertia. As in scikit-learn, one that finds the same clusters again is no better."""
-
     def better(best: Solution, new: Solution) -> Solution:
-        same = np.allclose(np.sort(new.totals.within_ss), np.sort(best.totals.within_ss), rtol=1e-10, atol=0)
-        return new if new.inertia < best.inertia and not same else best
+        return new if is_better(new.inertia, new.totals.within_ss, best.inertia, best.totals.within_ss) else best
 
     return functools.reduce(better, starts)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastkmeans._typing import Doubles, Longs
-from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
+from fastkmeans.algorithms.lloyd import Settings, lloyd
 from fastkmeans.algorithms.seeding import Seeds
 from fastkmeans.algorithms.split_merge import merger_bounds
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Data, LocalData
 from fastkmeans.data.sampling import draw_batches
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans.algorithms.lloyd import Settings, Solution, lloyd
+from fastkmeans.algorithms.lloyd import Settings, lloyd
 from fastkmeans.algorithms.seeding import Seeds
 from fastkmeans.algorithms.split_merge import merge_cheapest, split_worst
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Data
 from fastkmeans.dense.swaps import trial_cost
 

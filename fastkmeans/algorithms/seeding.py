@@ -22,26 +22,42 @@ class Seeds(NamedTuple):
     labels: Any = None  # each row's nearest seed, where seeding found that out
 
 
+def count_trials(k: int) -> int:
+    return 2 + int(math.log(k))
+
+
+def draw_fractions(k: int, n_trials: int, random: Random) -> Doubles:
+    """One for the first seed, and then one for each trial of each other seed."""
+    return random.random(1 + (k - 1) * n_trials)
+
+
 def greedy_plusplus(
     data: Data, k: int, random: Random, n_trials: int | None = None, tick: Callable[[], object] | None = None
 ) -> Seeds:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007): each seed is the best of a few rows drawn by distance."""
-    n_trials = n_trials or 2 + int(math.log(k))
+    n_trials = n_trials or count_trials(k)
+    fractions = draw_fractions(k, n_trials, random)
+    if not tick and (indices := data.seed_at_once(k, n_trials, fractions)) is not None:
+        return Seeds(data.take(indices), indices)
     seeder, indices = data.seeder(n_trials), np.empty(k, np.int64)
-    for c, fractions in enumerate([random.random(1), *random.random((k - 1, n_trials))]):
-        drawn = seeder.draw(fractions)
+    for c, own in enumerate([fractions[:1], *fractions[1:].reshape(-1, n_trials)]):
+        drawn = seeder.draw(own)
         indices[c] = drawn[seeder.adopt_best(data.take(drawn))]
         if tick:
             tick()
     return Seeds(data.take(indices), indices, seeder.labels)
 
 
-def random_rows(data: Data, k: int, random: Random) -> Seeds:
+def draw_indices(n: int, weights: Doubles | None, k: int, random: Random) -> Longs:
     """k different rows, drawn by weight."""
-    weights = np.ones(data.shape[0]) if data.weights is None else data.weights
+    weights = np.ones(n) if weights is None else weights
     if np.count_nonzero(weights) < k:
         raise ValueError(f"init='random' needs n_clusters={k} rows of positive sample_weight.")
-    indices = random.choice(len(weights), size=k, replace=False, p=weights / weights.sum())
+    return random.choice(n, size=k, replace=False, p=weights / weights.sum())
+
+
+def random_rows(data: Data, k: int, random: Random) -> Seeds:
+    indices = draw_indices(data.shape[0], data.weights, k, random)
     return Seeds(data.take(indices), indices)
 
 

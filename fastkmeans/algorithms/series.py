@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastkmeans._typing import Doubles
-from fastkmeans.algorithms.lloyd import Settings, Solution, conclude, lloyd
+from fastkmeans.algorithms.lloyd import Settings, conclude, lloyd
 from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
 from fastkmeans.algorithms.split_merge import merge_cheapest, split_worst
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Data
 from fastkmeans.data.sampling import Guide, Sample
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastkmeans._typing import Doubles
-from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
+from fastkmeans.algorithms.lloyd import Settings, best_of, conclude, lloyd
 from fastkmeans.algorithms.refine import Depth, refine
 from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus, guide_if_missed
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Data
 from fastkmeans.dense.swaps import trial_cost
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fastkmeans._typing import Doubles, Ints, Longs, Result
+from fastkmeans.data.descent import Limits, Solution
 from fastkmeans.data.sampling import Guide, Sample, draw_sample
 from fastkmeans.data.totals import Totals
 from fastkmeans.data.weights import weighted_sum
@@ -96,6 +97,14 @@ class Data(Protocol):
 
     def swap_search(self, labels: Any, totals: Totals) -> LocalSearch | None:
         """Single-row moves from this assignment, if the rows allow them."""
+        return None
+
+    def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
+        """The rows that greedy k-means++ draws by these fractions, if one compiled call can find them."""
+        return None
+
+    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any]) -> Solution | None:
+        """The whole run from these centres, if one compiled call can make it."""
         return None
 
     def seeder(self, n_trials: int) -> Seeder: ...

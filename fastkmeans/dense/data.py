@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastkmeans._typing import Array, Doubles, Ints, Longs
+from fastkmeans.data.descent import Limits, Solution
 from fastkmeans.data.protocol import Access, Data, LocalData, absorb_nearest, pick_farthest
 from fastkmeans.data.sampling import Sample
 from fastkmeans.data.totals import Totals
@@ -17,9 +18,11 @@ from fastkmeans.dense.exact import measure_own
 from fastkmeans.dense.nearest import nearest_centers
 from fastkmeans.dense.screen import EXPECTED_PASSES, Usage
 from fastkmeans.dense.seeding.seeder import DenseSeeder
+from fastkmeans.dense.small import batch as small
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.sums import RunningSums
 from fastkmeans.dense.swaps import SwapSearch
+from fastkmeans.lazy import lazy
 from fastkmeans.simd.target import PANEL
 
 
@@ -70,9 +73,31 @@ class DenseData(LocalData):
     """Each row is read as X[i] * factors[i], if there are any."""
 
     def __init__(self, X: Any, weights: Doubles | None, access: Access, factors: Doubles | None = None) -> None:
-        self._source = Source(X, access.n_jobs, reused=access.reused, memory=access.memory, factors=factors)
-        self.shape, self.weights, self.streamed = X.shape, weights, self._source.streamed
-        self._access = access
+        self._X, self.shape, self.weights, self._access, self._factors = X, X.shape, weights, access, factors
+        self._may_be_small = isinstance(X, np.ndarray) and X.size <= small.MAX_VALUES
+        self.streamed = not self._may_be_small and self._source.streamed
+
+    @lazy
+    def _source(self) -> Source:
+        access = self._access
+        return Source(self._X, access.n_jobs, reused=access.reused, memory=access.memory, factors=self._factors)
+
+    @lazy
+    def _batch(self) -> small.Batch:
+        values = np.ascontiguousarray(self._X, np.float64)
+        values = values if self._factors is None else values * self._factors[:, None]
+        return small.one_problem(values if values.flags.aligned else values.copy(), self.weights)
+
+    def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
+        # Only the draw of a second seed shows that the distances are finite.
+        if k > 1 and self._may_be_small and small.is_small_to_seed(*self.shape, n_trials):
+            return small.seed_one(self._batch, k, n_trials, fractions)
+        return None
+
+    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any]) -> Solution | None:
+        if self._may_be_small and small.is_small(*self.shape, len(centers)):
+            return small.descend_one(self._batch, centers, limits, dtype)
+        return None
 
     def subset(self, sample: Sample) -> "DenseData":
         return self._holding(self._source.gather(sample.indices), sample, self._access)
@@ -131,6 +156,8 @@ class DenseData(LocalData):
         return SwapSearch(self._source, as_multipliers(self.weights), totals.means, totals.weights, labels)
 
     def take(self, indices: Longs) -> Doubles:
+        if self._may_be_small and self._factors is None:  # a small fit needs no source
+            return self._X.take(indices, axis=0).astype(np.float64, copy=False)
         return self._source.take(indices)
 
     def take_columns(self, columns: Longs) -> Doubles:

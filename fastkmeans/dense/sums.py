@@ -62,7 +62,7 @@ UNCOUNTED = -1
 WEIGHT, MEMBERS = 4, 5
 TALLY = 8
 TALLIES = 2 * TALLY
-RADII, CANCELLED = 4, 5  # the further rows of `summary`
+RADII, CANCELLED, SUMMARY_ROWS = 4, 5, 6  # the further rows of `summary`
 
 
 class Records(NamedTuple):
@@ -105,31 +105,37 @@ def _apply_all(
     return moved
 
 
+@inlined
+def move_stripe(rows: Rows, weights: Multipliers, labels: Ints, sums: Records, stripe: int, movers: Longs) -> int:
+    """Bring a stripe in line with `labels`. Returns how many rows of positive weight moved.
+
+    `movers` has room for two runs, or for all rows.
+    """
+    stop, cycle, moved = rows.first + rows.values.shape[0], sums.entries.shape[0] * STRIPE_RUN, 0
+    count = 0
+    for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
+        end = minimum(run + STRIPE_RUN, stop)
+        for first in range(maximum(run, rows.first), end, 64):
+            for line in range(first + cycle, first + cycle + 64, 16):
+                prefetch(labels, line)
+                prefetch(sums.counted, line)
+            inside = lane_numbers(64) < end - first
+            changed = bits(load_where(labels, first, inside) != load_where(sums.counted, first, inside))
+            while changed:
+                put(movers, count, first + lowest_bit(changed))
+                changed &= changed - 1
+                count += 1
+        if count >= STRIPE_RUN // 8 or run + cycle >= stop:
+            moved += _apply_all(rows, weights, labels, sums, stripe, movers, count)
+            count = 0
+    return moved
+
+
 @threaded
 def move_rows(job: Longs, rows: Rows, weights: Multipliers, labels: Ints, sums: Records, movers: Longs) -> int:
-    """Bring the claimed stripes in line with `labels`. Returns how many rows of positive weight moved.
-
-    `movers` has room for two runs.
-    """
-    stripes, stop = sums.entries.shape[0], rows.first + rows.values.shape[0]
-    cycle, moved = stripes * STRIPE_RUN, 0
+    moved = 0
     for stripe, _ in claim_ranges(job):
-        count = 0
-        for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
-            end = minimum(run + STRIPE_RUN, stop)
-            for first in range(maximum(run, rows.first), end, 64):
-                for line in range(first + cycle, first + cycle + 64, 16):
-                    prefetch(labels, line)
-                    prefetch(sums.counted, line)
-                inside = lane_numbers(64) < end - first
-                changed = bits(load_where(labels, first, inside) != load_where(sums.counted, first, inside))
-                while changed:
-                    put(movers, count, first + lowest_bit(changed))
-                    changed &= changed - 1
-                    count += 1
-            if count >= STRIPE_RUN // 8 or run + cycle >= stop:
-                moved += _apply_all(rows, weights, labels, sums, stripe, movers, count)
-                count = 0
+        moved += move_stripe(rows, weights, labels, sums, stripe, movers)
     return moved
 
 
@@ -143,7 +149,7 @@ def _over_stripes(entries: Doubles, c: int, j: int) -> Vec:
 
 
 @inlined
-def _summarise_one(sums: Records, c: int, centers: Doubles, means: Doubles, summary: Doubles) -> int:
+def summarise_one(sums: Records, c: int, centers: Doubles, means: Doubles, summary: Doubles) -> int:
     (k, d), width = centers.shape, sums.anchors.shape[1]
     joined, left = _over_stripes(sums.entries, c, width), _over_stripes(sums.entries, c, width + TALLY)
     members, weight = lane(joined - left, MEMBERS), lane(joined - left, WEIGHT)
@@ -179,16 +185,43 @@ def summarise(job: Longs, sums: Records, centers: Doubles, means: Doubles, summa
     cancelled = 0
     for lo, hi in claim_ranges(job):
         for c in range(lo, hi):
-            cancelled += _summarise_one(sums, c, centers, means, summary)
+            cancelled += summarise_one(sums, c, centers, means, summary)
     return cancelled
 
 
+@inlined
+def reanchor(sums: Records, summary: Doubles, means: Doubles) -> bool:
+    """Empty the cancelled clusters' records and anchor them at their means, unless that could change nothing."""
+    (stripes, k, size), d, width, useful = sums.entries.shape, means.shape[1], sums.anchors.shape[1], False
+    for c in range(k):
+        for j in range(d if get(summary, CANCELLED * k + c) else 0):
+            useful |= get(sums.anchors, c * width + j) != get(means, c * d + j)
+            put(sums.anchors, c * width + j, get(means, c * d + j))
+        for stripe in range(stripes if get(summary, CANCELLED * k + c) else 0):
+            useful |= get(sums.entries, (stripe * k + c) * size + width + TALLY + WEIGHT) != 0
+    for record in range(stripes * k if useful else 0):
+        for j in range(0, size if get(summary, CANCELLED * k + record % k) else 0, 8):
+            store(sums.entries, record * size + j, splat(0.0, 8))
+    for i in range(sums.counted.size if useful else 0):
+        if get(summary, CANCELLED * k + get(sums.counted, i)):
+            put(sums.counted, i, UNCOUNTED)
+    return useful
+
+
 @kernel
-def forget(flags: Doubles, counted: Ints) -> None:
-    """Mark the members of the flagged clusters as not yet summed."""
-    for i in range(counted.size):
-        if get(flags, get(counted, i)):
-            put(counted, i, UNCOUNTED)
+def reanchor_cancelled(sums: Records, summary: Doubles, means: Doubles) -> bool:
+    return reanchor(sums, summary, means)
+
+
+@inlined
+def count_stripes(n: int, k: int, width: int) -> int:
+    """A power of two."""
+    stripes, rows = 1, STRIPE_RUN if 32 * k < STRIPE_RUN else 32 * k
+    while (
+        stripes < MAX_STRIPES and 2 * stripes * k * (width + TALLIES) <= MAX_STRIPED_VALUES and 2 * stripes * rows <= n
+    ):
+        stripes *= 2
+    return stripes
 
 
 @threaded
@@ -213,8 +246,7 @@ class RunningSums:
     ) -> None:
         self._source, self._weights, self._labels = source, weights, labels
         k, width = len(centers), round_up(source.d, 8)
-        fitting, worthwhile = MAX_STRIPED_VALUES // (k * (width + TALLIES)), source.n // max(32 * k, STRIPE_RUN)
-        stripes = 1 << max(min(MAX_STRIPES, fitting, worthwhile), 1).bit_length() - 1  # a power of two
+        stripes = count_stripes.py_func(source.n, k, width)  # type: ignore[attr-defined]
         anchors = aligned((k, width), np.float64, 0)
         anchors[:, : source.d] = centers
         entries = aligned((stripes, k, width + TALLIES), np.float64, 0)
@@ -237,14 +269,16 @@ class RunningSums:
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been updated."""
-        means, summary = np.empty(centers.shape), np.empty((6, len(centers)))
+        means, summary = np.empty(centers.shape), np.empty((SUMMARY_ROWS, len(centers)))
         moved, cost = self._moved, self._records.entries.size / len(centers) + centers.shape[1]
         for _ in range(MAX_REBUILDS):
             cancelled = self._summarise.run((self._records, centers, means, summary), range(0, len(centers), 8), cost)
             if cancelled < 0:
                 raise NotFiniteError
-            if cancelled == 0 or not self._repaired or not self._rebuild(summary[CANCELLED], means):
+            if cancelled == 0 or not self._repaired or not reanchor_cancelled(self._records, summary, means):
                 break
+            for rows in self._source.blocks(self.is_behind):
+                self.update(rows)
         self._moving, self._moved = moved / self._source.n, 0
         self.radii = summary[RADII]
         return as_totals(means, summary, moved > 0)
@@ -255,15 +289,3 @@ class RunningSums:
         args = (totals.means, totals.weights, absorbed, centers)
         self._source.task(blend).run(args, range(0, k, 1 + 4096 // d), d)
         return totals._replace(means=centers)
-
-    def _rebuild(self, flags: Doubles, means: Doubles) -> bool:
-        """Sum the flagged clusters afresh about their means. Returns False if that could change nothing."""
-        entries, anchors, counted = self._records
-        d, cancelled = self._source.d, flags > 0
-        if np.array_equal(anchors[cancelled, :d], means[cancelled]) and not entries[:, cancelled, WEIGHT - TALLY].any():
-            return False
-        entries[:, cancelled], anchors[cancelled, :d] = 0, means[cancelled]
-        forget(flags, counted)
-        for rows in self._source.blocks(self.is_behind):
-            self.update(rows)
-        return True

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from fastkmeans._typing import Longs, Random
 from fastkmeans.algorithms.bisecting import bisect
-from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
+from fastkmeans.algorithms.lloyd import Settings, best_of, conclude, lloyd
 from fastkmeans.algorithms.seeding import Seeds
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Data
 from fastkmeans.estimators.export import Exportable
 from fastkmeans.estimators.inputs import open_data, require_in_memory, result_dtype

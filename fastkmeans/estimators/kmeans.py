@@ -9,11 +9,12 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import validate_data
 
 from fastkmeans._typing import Random
-from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, lloyd
+from fastkmeans.algorithms.lloyd import Settings, best_of, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.subsample import fit_on_subsample, training_rows
 from fastkmeans.data.cosine import CosineData
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.estimators.export import Exportable

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastkmeans._typing import Doubles
-from fastkmeans.algorithms.lloyd import Solution
 from fastkmeans.algorithms.series import count_pieces, fit_roughly, fit_series
+from fastkmeans.data.descent import Solution
 from fastkmeans.estimators.inputs import check_enough_rows, check_room, result_dtype
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.parameters import make_random

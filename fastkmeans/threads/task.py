@@ -60,7 +60,8 @@ class Task:
     def __init__(
         self, kernel: Callable[..., int], n_jobs: int | None, new_scratch: Callable[[], Any] | None = None
     ) -> None:
-        self._kernel, self._n_jobs, self._new_scratch = Specialized(kernel), n_jobs, new_scratch
+        self._kernel = kernel if isinstance(kernel, Specialized) else Specialized(kernel)
+        self._n_jobs, self._new_scratch = n_jobs, new_scratch
         self.scratches = [] if new_scratch is None else [new_scratch()]
         self._own, self._available = tuple(self.scratches), 0
         self._job: Any = np.empty(pool.STAGE + 1, np.int64)  # enough for one thread

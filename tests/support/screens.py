@@ -4,6 +4,7 @@ import pytest
 
 from fastkmeans.dense import planner, screen
 from fastkmeans.dense.seeding import seeder
+from fastkmeans.dense.small import batch
 from fastkmeans.dense.yinyang import coder
 from fastkmeans.dense.yinyang import screen as yinyang
 
@@ -23,6 +24,7 @@ def plan_for(kind, source):
 def force_screen(monkeypatch, kind):
     """In assignment and in seeding."""
     require(kind)
+    avoid_small_fits(monkeypatch)
     monkeypatch.setattr(planner, "plan", lambda source, *args: plan_for(kind, source))
     screen_seeding(monkeypatch, kind != screen.DIRECT)
     monkeypatch.setattr(seeder, "MIN_INT8_COLUMNS", 0 if kind == screen.YINYANG_INT8 else float("inf"))
@@ -30,5 +32,10 @@ def force_screen(monkeypatch, kind):
     monkeypatch.setattr(yinyang, "MIN_GROUPED_ROWS", 0)
 
 
+def avoid_small_fits(monkeypatch):
+    monkeypatch.setattr(batch, "MAX_PASS_COST", -1)
+
+
 def screen_seeding(monkeypatch, screened):
+    avoid_small_fits(monkeypatch)
     monkeypatch.setattr(seeder, "COSTS", seeder.COSTS._replace(screened_seeding=0 if screened else float("inf")))

@@ -41,8 +41,8 @@ class Trials(NamedTuple):
     label: int  # and has this number
 
 
-@kernel
-def draw(potential: Potential, fractions: Doubles, running: Doubles, drawn: Longs) -> None:
+@inlined
+def draw_rows(potential: Potential, fractions: Doubles, running: Doubles, drawn: Longs) -> None:
     """Find the first row at which the running sum of the potential passes each fraction of the whole."""
     sums, weights, whole = potential.sums, potential.weights, 0.0
     for block in range(sums.size):
@@ -65,8 +65,13 @@ def draw(potential: Potential, fractions: Doubles, running: Doubles, drawn: Long
                     break
 
 
+@kernel
+def draw(potential: Potential, fractions: Doubles, running: Doubles, drawn: Longs) -> None:
+    draw_rows(potential, fractions, running, drawn)
+
+
 @inlined
-def _block_sum(potential: Potential, first: int) -> float:
+def block_sum(potential: Potential, first: int) -> float:
     sums, n = splat(0.0, 32), potential.labels.size
     for at in range(first, first + POTENTIAL_BLOCK, 32):
         terms = load(potential.squares, at, 32)
@@ -118,7 +123,7 @@ def measure_trials(
                 block = i // POTENTIAL_BLOCK
                 if p + 1 == count or get(marked, p + 1) // POTENTIAL_BLOCK != block:
                     if trials.adopted:
-                        put(potential.sums, block, _block_sum(potential, block * POTENTIAL_BLOCK))
+                        put(potential.sums, block, block_sum(potential, block * POTENTIAL_BLOCK))
                     else:
                         put(gains, t * potential.sums.size + block, gain)
                     gain = 0.0

@@ -87,7 +87,7 @@ class DenseSeeder:
         """The gains of the first MARKS trials; 0 for those outside the bit set."""
         self._gains.fill(0)
         self._measure(Trials(trials, chosen & (1 << min(len(trials), MARKS)) - 1, False, 0))
-        return np.add.reduce(self._gains[: len(trials)], axis=1).tolist()
+        return np.add.accumulate(self._gains[: len(trials)], axis=1)[:, -1].tolist()
 
     def _measure(self, trials: Trials) -> None:
         source = self._source
