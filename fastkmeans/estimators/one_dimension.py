@@ -7,15 +7,14 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from fastkmeans._typing import Array, Doubles
-from fastkmeans.algorithms.lloyd import conclude
 from fastkmeans.data.numeric import as_numbers
-from fastkmeans.data.protocol import Access, Data
-from fastkmeans.errors import NotFiniteError
+from fastkmeans.data.protocol import Access
+from fastkmeans.data.weights import check_weights
+from fastkmeans.estimators.base import warn_if_too_few
 from fastkmeans.estimators import ordering
 from fastkmeans.estimators.export import Exportable
-from fastkmeans.estimators.inputs import check_enough_rows, open_data, require_in_memory, to_host
-from fastkmeans.optimal_1d.search import distinct_values, optimal_centers
-from fastkmeans.rounding import MAX_VALUE
+from fastkmeans.estimators.inputs import check_enough_rows, require_in_memory, to_host, unwrap
+from fastkmeans.optimal_1d.batch import solve
 
 
 class KMeans1D(Exportable):
@@ -97,7 +96,7 @@ class KMeans1D(Exportable):
             if rows.shape[1] != 1:
                 raise ValueError(f"KMeans1D takes one column, but X has {rows.shape[1]}: pick one, or use KMeans.")
             check_enough_rows(rows.shape[0], self.n_clusters)
-            self._solve(rows, open_data(rows, sample_weight, self._access(reused=False)))
+            self._solve(np.asarray(rows)[:, 0], check_weights(to_host(unwrap(sample_weight)), rows.shape[0]))
         return self
 
     def renumber(self, by: Any = None) -> Self:
@@ -135,14 +134,14 @@ class KMeans1D(Exportable):
         ordering.find_column(self, by, d)
         return self
 
-    def _solve(self, rows: Array, data: Data) -> None:
-        values, weights = distinct_values(np.asarray(rows)[:, 0], data.weights)
-        if not -MAX_VALUE < values[0] <= values[-1] < MAX_VALUE:
-            raise NotFiniteError
-        centers, self.n_iter_ = optimal_centers(values, weights, int(self.n_clusters), self.n_jobs)
+    def _solve(self, column: Array, weights: Doubles | None) -> None:
+        values = column if column.dtype == np.float32 else column.astype(np.float64, copy=False)
+        found = solve(values, weights, np.array([0, len(values)]), int(self.n_clusters), self.n_jobs)
+        warn_if_too_few(int(np.count_nonzero(found.sizes)), self.n_clusters)
         # The centres stay float64 for any data: under a large offset, float32 would round the optimum away.
-        self._publish(conclude(data.start(), centers[:, None], []), centers)
-        self.breaks_ = _midpoints(centers)
+        self.cluster_centers_, self.breaks_ = found.centers.reshape(-1, 1), _midpoints(found.centers[0])
+        self.labels_, self.cluster_sizes_ = found.labels, found.sizes[0]
+        self.inertia_, self.n_iter_ = float(found.inertias[0]), int(found.sweeps[0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,146 +5,195 @@ The least inertia is convex in k, so such a penalty exists, and the cheapest clu
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Longs
-from fastkmeans.optimal_1d.sweep import LEAF, Line, fill_ends, fill_spans, sweep_cuts, trace_cuts
-from fastkmeans.threads.task import Task
+from fastkmeans.compiler.jit import inlined
+from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, pool
+from fastkmeans.optimal_1d.sweep import Tables, sweep
+from fastkmeans.simd.memory import get, load, put, store
+from fastkmeans.simd.ops import (
+    bits,
+    convert,
+    count_bits,
+    lane_numbers,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    total,
+    where,
+)
 
-# Values are scaled to 2**PEAK and weights to 1, with this floor, so that no product in the kernels leaves float64.
-PEAK = 400
-LEAST_WEIGHT = 2.0**-200
-JOIN_COST = 20  # cycles
-# A search over bins costs a fraction of a sweep, and took a million values of ten groups from six sweeps to one.
-BINS_PER_CLUSTER, MIN_STRIDE, MIN_POOLED = 128, 8, 4096
 MAX_POWER = 12.0  # keeps a guess finite where the inertia falls in steps
-SWEEP_VALUES = 2**20  # in one kernel call: 0.05 to 0.2 s
+MAX_PENALTY = 16.0  # times the inertia that it finds, whose digits a larger one would swamp
+GUESS_ROUNDS = 8
+GUESS_FACTOR = 0.11
+BITS_OF_ONE = float(np.float64(1).view(np.int64))
+
+# The best clusterings known on either side of k, and the latest that a sweep found.
+FEWER, MORE, LATEST = range(3)
+CUTTING = np.dtype([("k", np.int64), ("inertia", np.float64), ("penalty", np.float64)])
+PROGRESS = np.dtype([("end", np.int64), ("scale", np.float64), ("penalty", np.float64), ("on_chord", np.int64)])
 
 
-class Cutting(NamedTuple):
-    cuts: Longs  # from 0 to the number of values
-    inertia: float
-    penalty: float  # one under which no clustering is cheaper
+class Search(NamedTuple):
+    """All that a search keeps from one sweep to the next, so that Python can run in between."""
 
-    @property
-    def k(self) -> int:
-        return len(self.cuts) - 1
-
-
-def distinct_values(column: Array, weights: Doubles | None) -> tuple[Doubles, Doubles]:
-    """The values of positive weight, ascending with NaN last, and the relative weight of each."""
-    if weights is None:
-        values = np.sort(column).astype(np.float64, copy=False)
-    else:
-        order = column.argsort()
-        order = order[weights[order] > 0]
-        values, weights = column[order].astype(np.float64, copy=False), _scaled(weights[order], weights.max(), 0)
-    firsts = np.empty(len(values) + 1, np.bool_)
-    firsts[0] = firsts[-1] = True
-    np.not_equal(values[1:], values[:-1], out=firsts[1:-1])
-    (bounds,) = firsts.nonzero()
-    if weights is None:
-        return values[bounds[:-1]], np.subtract(bounds[1:], bounds[:-1], dtype=np.float64)
-    return values[bounds[:-1]], np.maximum(np.add.reduceat(weights, bounds[:-1]), LEAST_WEIGHT)
+    progress: Array  # one PROGRESS: the line's end and scale, and the next penalty
+    cuttings: Array  # three CUTTING, each with a penalty under which no clustering is cheaper
+    cuts: Longs  # (3, positions): theirs, from the line's end down to FIRST
+    tables: Tables
 
 
-def optimal_centers(values: Doubles, weights: Doubles, k: int, n_jobs: int | None) -> tuple[Doubles, int]:
-    """The k ascending centres of least inertia for `distinct_values`, and the number of sweeps that found them."""
-    if len(values) <= k:
-        return np.pad(values, (0, k - len(values)), "edge"), 0
-    if k == 1:
-        return _pool(values, weights, np.array([0, len(values)]))[0], 0
-    best, n_sweeps = _search(_scaled(values, max(-values[0], values[-1]), PEAK), weights, k, n_jobs)
-    return _pool(values, weights, best.cuts)[0], n_sweeps
+def new_search(positions: int) -> Search:
+    costs, bases, offsets, inverses = np.empty((4, positions))
+    tables = Tables(costs, np.empty(positions, np.int64), bases, offsets, inverses)
+    return Search(np.empty(1, PROGRESS), np.empty(3, CUTTING), np.empty((3, positions), np.int64), tables)
 
 
-def _pool(values: Doubles, weights: Doubles, cuts: Longs) -> tuple[Doubles, Doubles]:
-    """The mean and the weight of each run of values. Rounding never takes a mean out of its run."""
-    starts, stops = cuts[:-1], cuts[1:]
-    firsts, masses = values[starts], np.add.reduceat(weights, starts)
-    levers = np.add.reduceat((values - firsts.repeat(stops - starts)) * weights, starts)
-    return np.minimum(firsts + levers / masses, values[stops - 1]), masses
+@inlined
+def _cut(search: Search, which: int, c: int) -> int:
+    return get(search.cuts, which * search.cuts.shape[1] + c)
 
 
-def _scaled(values: Doubles, peak: float, exponent: int) -> Doubles:
-    return np.ldexp(values, exponent - math.frexp(peak)[1])
+@inlined
+def _set_cut(search: Search, which: int, c: int, cut: int) -> None:
+    put(search.cuts, which * search.cuts.shape[1] + c, cut)
 
 
-def _tabulate(values: Doubles, weights: Doubles, n_jobs: int | None) -> Line:
-    n, padding = len(values), np.zeros(LEAF)
-    values, weights = np.concatenate((values, padding)), np.concatenate((weights, padding))
-    blocks = -(-n // LEAF)
-    ends, spans = np.empty((n, 2, 3)), np.empty(((blocks - 1).bit_length() + 1, blocks, 3))
-    Task(fill_ends, n_jobs).run((values, weights, ends), range(0, blocks, 256), 2 * LEAF * JOIN_COST)
-    Task(fill_spans, n_jobs).run((values, ends, spans), range(len(spans)), blocks * JOIN_COST)
-    return values, weights, ends, spans
+@inlined
+def _describe(search: Search, which: int, k: int, inertia: float, penalty: float) -> None:
+    cutting = search.cuttings[which]
+    cutting.k, cutting.inertia, cutting.penalty = k, inertia, penalty
 
 
-def _cheapest(line: Line, penalty: float) -> Cutting:
-    """The clustering with the least inertia + penalty * clusters."""
-    n = len(line[2])
-    inertias, links, queue = np.zeros(n + 1), np.zeros((n + 1, 2), np.int64), np.zeros((n + 2, 2), np.int64)
-    for start in range(1, n + 1, SWEEP_VALUES):
-        sweep_cuts(*line, penalty, start, min(start + SWEEP_VALUES, n + 1), inertias, links, queue)
-    cuts = np.empty(links[n, 1] + 1, np.int64)
-    trace_cuts(links, cuts)
-    return Cutting(cuts, float(inertias[n]), penalty)
+@inlined
+def _rough_cube_roots(values: Any) -> Any:
+    """To within 6%, since the bits of a float are nearly its logarithm."""
+    logarithms = convert(reinterpret(values, np.int64), np.float64)
+    return reinterpret(convert(logarithms * (1 / 3) + BITS_OF_ONE * (2 / 3), np.int64), np.float64)
 
 
-def _search(values: Doubles, weights: Doubles, k: int, n_jobs: int | None) -> tuple[Cutting, int]:
-    """Close in on k from both sides, each the best clustering of its size, and count the sweeps.
+@inlined
+def _first_guess(line: Line, shares: Doubles, k: int) -> float:
+    """The slope of the inertia by the formula of Panter and Dite (1951), in which each gap has a share of the clusters.
+
+    No gap can use more than one, so the widest are set aside in a few rounds.
+    """
+    for at in range(FIRST, line.end, WIDTH):
+        gaps = (load(line.values, at + 1, WIDTH) - load(line.values, at, WIDTH)) * line.scale
+        roots = _rough_cube_roots(gaps * gaps * (load(line.weights, at + 1, WIDTH) + load(line.weights, at, WIDTH)))
+        store(shares, at, where(lane_numbers(WIDTH) < minimum(line.end - 1 - at, WIDTH), roots, 0.0))
+    whole, known = math.inf, -1
+    for _ in range(GUESS_ROUNDS):
+        sums, wide = splat(0.0, WIDTH), 0
+        for at in range(FIRST, line.end, WIDTH):
+            roots = load(shares, at, WIDTH)
+            sums, wide = sums + where(roots > whole, 0.0, roots), wide + count_bits(bits(roots > whole))
+        if wide == known:
+            break
+        whole, known = total(sums) / maximum(k - wide, 1), wide
+    return GUESS_FACTOR * whole * whole * whole
+
+
+@inlined
+def begin(search: Search, line: Line, k: int) -> None:
+    """Start between one cluster and one for each value. There must be more than k values."""
+    n, progress = line.end - FIRST, search.progress[0]
+    progress.end, progress.scale = line.end, line.scale
+    progress.penalty, progress.on_chord = _first_guess(line, search.tables.bases, k), False
+    _describe(search, FEWER, 1, pool(line, FIRST, line.end)[1], math.inf)
+    _set_cut(search, FEWER, 0, line.end)
+    _set_cut(search, FEWER, 1, FIRST)
+    _describe(search, MORE, n, 0.0, 0.0)
+    for c in range(n + 1):
+        _set_cut(search, MORE, c, line.end - c)
+    _describe(search, LATEST, 0, 0.0, 0.0)
+
+
+@inlined
+def _trace(search: Search, end: int) -> int:
+    """Write the latest cuts from the links, and count their clusters."""
+    count, cut = 0, end
+    while cut > FIRST:
+        _set_cut(search, LATEST, count, cut)
+        count, cut = count + 1, get(search.tables.links, cut)
+    _set_cut(search, LATEST, count, FIRST)
+    return count
+
+
+@inlined
+def _measure(search: Search, line: Line, count: int, centers: Doubles) -> float:
+    """The inertia of the latest cuts. Writes their means too, if they are as many as the centres."""
+    inertia = 0.0
+    for c in range(count):
+        mean, part = pool(line, _cut(search, LATEST, c + 1), _cut(search, LATEST, c))
+        inertia += part
+        if count == len(centers):
+            put(centers, count - 1 - c, mean)
+    return inertia
+
+
+@inlined
+def _splice(search: Search, k: int) -> None:
+    """Make the latest cuts k clusters from both sides, which are cheapest under one penalty.
+
+    Where a cluster of MORE lies within one of FEWER, the quadrangle inequality lets them swap tails at no cost.
+    """
+    lead = k - search.cuttings[FEWER].k
+    swap = lead + 1
+    while _cut(search, MORE, swap) < _cut(search, FEWER, swap - lead):
+        swap += 1
+    for c in range(k + 1):
+        _set_cut(search, LATEST, c, _cut(search, MORE, c) if c < swap else _cut(search, FEWER, c - lead))
+
+
+@inlined
+def _next_guess(previous: Any, count: int, penalty: float, k: int) -> float:
+    """Follow the power law through the last two results. For a smooth density the penalty falls as 1 / k**3."""
+    power = 3.0
+    if previous.k != count and previous.penalty > 0 and penalty > 0:
+        power = (math.log(previous.penalty) - math.log(penalty)) / math.log(count / previous.k)
+    return float(penalty * (count / k) ** minimum(maximum(power, 1.0), MAX_POWER))
+
+
+@inlined
+def _narrow(search: Search, count: int, inertia: float, k: int) -> None:
+    """Keep the latest cuts as one side, and choose the next penalty."""
+    progress, fewer, more = search.progress[0], search.cuttings[FEWER], search.cuttings[MORE]
+    gained = fewer.k < count < more.k
+    if fewer.k <= count <= more.k:  # rounding could break this
+        side = FEWER if count < k else MORE
+        _describe(search, side, count, inertia, progress.penalty)
+        for c in range(count + 1):
+            _set_cut(search, side, c, _cut(search, LATEST, c))
+    guess = _next_guess(search.cuttings[LATEST], count, progress.penalty, k)
+    _describe(search, LATEST, count, inertia, progress.penalty)
+    progress.on_chord = not (gained and more.penalty < guess < minimum(fewer.penalty, fewer.inertia / (k - fewer.k)))
+    progress.penalty = (fewer.inertia - more.inertia) / (more.k - fewer.k) if progress.on_chord else guess
+
+
+@inlined
+def advance(search: Search, line: Line, centers: Doubles) -> bool:
+    """Make one sweep, to close in on k from both sides. Returns whether it has written the k optimal centres.
 
     A guess at the penalty may gain nothing. Then comes the slope of the chord between the two sides, which either
     finds a size between them or proves that the inertia falls in a straight line from one to the other.
     """
-    penalty, line, n = _first_guess(values, weights, k, n_jobs), _tabulate(values, weights, n_jobs), len(values)
-    whole = float(line[3][-1, 0, 2])  # the top level's first entry covers every block
-    fewer, more = Cutting(np.array([0, n]), whole, math.inf), Cutting(np.arange(n + 1), 0.0, 0.0)
-    previous: Cutting | None = None
-    on_chord, n_sweeps = False, 0
-    while True:
-        found, n_sweeps = _cheapest(line, penalty), n_sweeps + 1
-        if found.k == k:
-            return found, n_sweeps
-        gained = fewer.k < found.k < more.k
-        if on_chord and not gained:
-            inertia = fewer.inertia - penalty * (k - fewer.k)
-            return Cutting(_splice(fewer.cuts, more.cuts, k), inertia, penalty), n_sweeps
-        if fewer.k <= found.k <= more.k:  # rounding could break this
-            fewer, more = (found, more) if found.k < k else (fewer, found)
-        penalty, previous = _next_guess(previous or found, found, k), found
-        on_chord = not (gained and more.penalty < penalty < min(fewer.penalty, fewer.inertia / (k - fewer.k)))
-        if on_chord:
-            penalty = (fewer.inertia - more.inertia) / (more.k - fewer.k)
-
-
-def _first_guess(values: Doubles, weights: Doubles, k: int, n_jobs: int | None) -> float:
-    """The penalty that suits the values pooled into bins, or for few values the slope by Panter and Dite's formula."""
-    n, gaps = len(values), values[1:] - values[:-1]
-    stride = max(1, n // (BINS_PER_CLUSTER * k))
-    if stride < MIN_STRIDE or n < MIN_POOLED:
-        return float(np.cbrt(gaps * gaps * (weights[1:] + weights[:-1])).sum() / k) ** 3 / 9
-    # Bins of equal count would hide the sparse values, which matter most, so the widest gaps are cuts as well.
-    wide = np.flatnonzero(gaps > np.partition(gaps, n - n // stride)[n - n // stride])
-    cuts = np.unique(np.concatenate((np.arange(0, n, stride), wide + 1, [n])))
-    return _search(*_pool(values, weights, cuts), k, n_jobs)[0].penalty
-
-
-def _next_guess(previous: Cutting, found: Cutting, k: int) -> float:
-    """Follow the power law through the last two results. For a smooth density the penalty falls as 1 / k**3."""
-    power = 3.0
-    if previous.k != found.k and previous.penalty > 0 and found.penalty > 0:
-        power = (math.log(previous.penalty) - math.log(found.penalty)) / math.log(found.k / previous.k)
-    return found.penalty * (found.k / k) ** min(max(power, 1.0), MAX_POWER)
-
-
-def _splice(fewer: Longs, more: Longs, k: int) -> Longs:
-    """k clusters from two clusterings that are cheapest under one penalty.
-
-    Where a cluster of `more` lies within one of `fewer`, the quadrangle inequality lets them swap tails at no cost.
-    """
-    lead = k + 1 - len(fewer)
-    i = int((more[lead + 1 : k + 1] <= fewer[1:]).argmax())
-    return np.concatenate((more[: i + lead + 1], fewer[i + 1 :]))
+    progress, k = search.progress[0], len(centers)
+    sweep(line, search.tables, progress.penalty)
+    count = _trace(search, line.end)
+    if progress.on_chord and not search.cuttings[FEWER].k < count < search.cuttings[MORE].k:
+        _splice(search, k)
+        count = k
+    inertia = _measure(search, line, count, centers)
+    if count <= k and progress.penalty > MAX_PENALTY * inertia > 0:
+        # No further cluster can save more than the inertia, so this penalty gives at most k as well.
+        progress.penalty, progress.on_chord = 2 * inertia, False
+        return False
+    if count != k:
+        _narrow(search, count, inertia, k)
+    return count == k

@@ -1,182 +1,158 @@
 """The best cuts of sorted values when every cluster pays a penalty.
 
-Sums over a run of values are put together from stored pieces by addition alone. Differences of prefix sums would be
-simpler, but one outlier or one far group would cancel every digit of the others.
+A stop is the position after a value, and its cost is that of the cheapest clustering of the values before it. Costs
+only rise, so once they are known up to an anchor, a later cut cannot give less than the anchor's cost plus the
+penalty. Every stop that an earlier cut serves for no more than that is therefore final, as in Dinitz's (1978) buckets
+for shortest paths. That settles about two thirds of a cluster at once, and the last of those stops is the next anchor.
+
+The inertia obeys the quadrangle inequality, so the best cut never moves back as the stop moves on (Yao, 1980).
 """
 
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
 from fastkmeans._typing import Doubles, Longs
-from fastkmeans.compiler.jit import inlined, kernel
-from fastkmeans.simd.memory import get, load, put
-from fastkmeans.simd.ops import highest_bit, lane_numbers, maximum, minimum, total, where
-from fastkmeans.threads.threaded import claim_ranges, threaded
+from fastkmeans.compiler.jit import inlined
+from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, empty_runs, extend, extend_up, reverse
+from fastkmeans.simd.memory import get, load, put, store
+from fastkmeans.simd.ops import (
+    bits,
+    convert,
+    highest_bit,
+    lane_numbers,
+    least,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
 
-LEAF_BITS = 4
-LEAF = 1 << LEAF_BITS  # values in a block; a run no longer than this is summed directly, in one vector
-
-# Of a run of values: its first value, its weight, its weighted sum above that value, and its inertia.
-Moments = tuple[float, float, float, float]
-# Ascending distinct values and their positive weights, both with LEAF entries of finite padding, and two tables:
-#   ends[i]: the moments of value i with the rest of its block, and with the start of its block; (n, 2, 3)
-#   spans[level, b]: those from block b to the middle of its group of 2 << level blocks; (levels, blocks, 3)
-# The second is a disjoint sparse table: any run of whole blocks is two of its entries.
-Line = tuple[Doubles, Doubles, Doubles, Doubles]
-
-
-@inlined
-def _join(left: Moments, right: Moments) -> Moments:
-    """The update of Chan, Golub and LeVeque. Where the inertia goes unused, the compiler drops the divisions."""
-    weight, shift = left[1] + right[1], right[0] - left[0]
-    gap = (shift - left[2] / left[1]) + right[2] / right[1]
-    inertia = left[3] + right[3] + gap * gap * (left[1] * right[1] / weight)
-    return left[0], weight, left[2] + (right[2] + shift * right[1]), inertia
+# After this many whole vectors of stops, a part of one is left to the next anchor.
+ENOUGH_VECTORS = 2
 
 
-@inlined
-def _fetch(table: Doubles, entry: int, first: float) -> Moments:
-    return first, get(table, 3 * entry), get(table, 3 * entry + 1), get(table, 3 * entry + 2)
+class Tables(NamedTuple):
+    """An entry for each position of a line and of its margins. The last three are of the run between it and the anchor."""
 
-
-@inlined
-def _keep(table: Doubles, entry: int, moments: Moments) -> None:
-    put(table, 3 * entry, moments[1])
-    put(table, 3 * entry + 1, moments[2])
-    put(table, 3 * entry + 2, moments[3])
+    costs: Doubles
+    links: Longs  # the last cut before a stop
+    bases: Doubles  # the inertia, plus the position's cost if it is a cut
+    offsets: Doubles  # from the mean to the anchor's value
+    inverses: Doubles  # of the weight
 
 
 @inlined
-def _moments(line: Line, start: int, stop: int) -> Moments:
-    """Of the values from `start` up to `stop`: at least one."""
-    values, weights, ends, spans = line
-    first, low, high = get(values, start), (start >> LEAF_BITS) + 1, (stop - 1) >> LEAF_BITS
-    if stop - start == 1:
-        return first, get(weights, start), 0.0, 0.0
-    if stop - start <= LEAF:
-        masses = where(lane_numbers(LEAF) < stop - start, load(weights, start, LEAF), 0.0)
-        offsets = load(values, start, LEAF) - first
-        weight, lever = total(masses), total(masses * offsets)
-        offsets = offsets - lever / weight
-        return first, weight, lever, total(masses * offsets * offsets)
-    result = _fetch(ends, 2 * start, first)
-    if low < high:
-        level = highest_bit((low ^ (high - 1)) | 1)
-        row = level * spans.shape[1]
-        result = _join(result, _fetch(spans, row + low, get(values, low * LEAF)))
-        if low < high - 1:
-            middle = (high - 1) >> level << level
-            result = _join(result, _fetch(spans, row + high - 1, get(values, middle * LEAF)))
-    return _join(result, _fetch(ends, 2 * stop - 1, get(values, high * LEAF)))
-
-
-@threaded
-def fill_ends(job: Longs, values: Doubles, weights: Doubles, ends: Doubles) -> None:
-    """Write `ends` for the claimed blocks."""
-    for lo, hi in claim_ranges(job):
-        for block in range(lo, hi):
-            first, last = block * LEAF, minimum((block + 1) * LEAF, len(ends)) - 1
-            head = get(values, first), get(weights, first), 0.0, 0.0
-            tail = get(values, last), get(weights, last), 0.0, 0.0
-            for step in range(last + 1 - first):
-                if step:
-                    head = _join(head, (get(values, first + step), get(weights, first + step), 0.0, 0.0))
-                    tail = _join((get(values, last - step), get(weights, last - step), 0.0, 0.0), tail)
-                _keep(ends, 2 * (first + step) + 1, head)
-                _keep(ends, 2 * (last - step), tail)
-
-
-@threaded
-def fill_spans(job: Longs, values: Doubles, ends: Doubles, spans: Doubles) -> None:
-    """Write the claimed levels of `spans`, each outwards from the middles of its groups."""
-    blocks = spans.shape[1]
-    for lo, hi in claim_ranges(job):
-        for level in range(lo, hi):
-            half = 1 << level
-            for start in range(0, blocks, half):
-                size, run = minimum(half, blocks - start), (0.0, 0.0, 0.0, 0.0)
-                for step in range(size):
-                    b = start + step if start & half else start + size - 1 - step
-                    block = _fetch(ends, 2 * b * LEAF, get(values, b * LEAF))
-                    run = block if step == 0 else _join(run, block) if start & half else _join(block, run)
-                    _keep(spans, level * blocks + b, run)
+def _joined(base: Any, offset: Any, inverse: Any, tables: Tables, at: int) -> Any:
+    """The base of one run or a vector of runs, plus what joining the run at `at` adds (Chan, Golub and LeVeque)."""
+    gap = offset + get(tables.offsets, at)
+    return base + gap * gap / (inverse + get(tables.inverses, at))
 
 
 @inlined
-def _overtakes(line: Line, between: Moments, lag: float, cut: int, stop: int) -> bool:
-    """Whether keeping the values from `cut` to `stop` apart from those `between` saves at least `lag`."""
-    first, weight, lever, _ = _moments(line, cut, stop)
-    lever += weight * ((first - between[0]) - between[2] / between[1])
-    return between[1] * lever * lever >= lag * weight * (weight + between[1])
+def _through(tables: Tables, cut: int, stop: int) -> float:
+    """The cost of the stop if this is its last cut, without the last penalty."""
+    base = get(tables.bases, cut) + get(tables.bases, stop)
+    return _joined(base, get(tables.offsets, cut), get(tables.inverses, cut), tables, stop)
 
 
 @inlined
-def _takeover(line: Line, between: Moments, lag: float, cut: int, start: int, stop: int, rising: bool) -> int:
-    """The first j in [start, stop) at which `cut` overtakes, or `stop`, by a gallop from either end."""
-    step = 1
-    while start < stop:
-        middle = (start + stop) >> 1
-        probe = minimum(start + step - 1, middle) if rising else maximum(stop - step, middle)
-        if _overtakes(line, between, lag, cut, probe):
-            stop = probe
-        else:
-            start = probe + 1
-        step = minimum(2 * step, stop)
-    return stop
+def _through_each(tables: Tables, first: int, other: int) -> Any:
+    """The same for a vector of cuts and one stop, or for a vector of stops and one cut."""
+    bases = load(tables.bases, first, WIDTH) + get(tables.bases, other)
+    return _joined(bases, load(tables.offsets, first, WIDTH), load(tables.inverses, first, WIDTH), tables, other)
 
 
-@kernel
-def sweep_cuts(
-    values: Doubles,
-    weights: Doubles,
-    ends: Doubles,
-    spans: Doubles,
-    penalty: float,
-    start: int,
-    stop: int,
-    inertias: Doubles,
-    links: Longs,
-    queue: Longs,
-) -> None:
-    """Find the cheapest clustering of the first j values, for each j from `start` up to `stop`.
+@inlined
+def _best_cut(tables: Tables, low: int, high: int, stop: int) -> int:
+    """The first of the best from `low` to `high`, inclusive."""
+    best, chosen = splat(math.inf, WIDTH), splat(low, WIDTH)
+    cuts = convert(lane_numbers(WIDTH), np.int64) + low
+    for first in range(low, high + 1, WIDTH):
+        costs = where(cuts <= high, _through_each(tables, first, stop), math.inf)
+        best, chosen, cuts = minimum(costs, best), where(costs < best, cuts, chosen), cuts + WIDTH
+    return least(where(best == least(best), chosen, high))
 
-    Writes its inertia to inertias[j], and its last cut and its number of clusters to links[j]; the two parts of the
-    cost stay apart so that a large penalty does not swamp the inertia. Entry 0 of both must be zero.
 
-    The inertia obeys the quadrangle inequality, so a later cut that overtakes an earlier one stays ahead (Hirschberg
-    and Larmore, 1987). `queue`, (n + 2, 2), holds the cuts that may still win, each with the j from which it does.
-    Its last row carries the positions of the front and the back to the next call. It starts as zeros.
-    """
-    line, n = (values, weights, ends, spans), len(ends)
-    front, back = get(queue, 2 * n + 2), get(queue, 2 * n + 3)
-    for j in range(start, stop):
-        front += front < back and get(queue, 2 * front + 3) <= j
-        cut = get(queue, 2 * front)
-        inertia, count = get(inertias, cut) + _moments(line, cut, j)[3], get(links, 2 * cut + 1) + 1
-        put(inertias, j, inertia)
-        put(links, 2 * j, cut)
-        put(links, 2 * j + 1, count)
-        since = n + 1
-        while back >= front and j < n:
-            cut, reign = get(queue, 2 * back), maximum(get(queue, 2 * back + 1), j + 1)
-            between = _moments(line, cut, j)
-            lag = (inertia - get(inertias, cut) - between[3]) + penalty * (count - get(links, 2 * cut + 1))
-            if since > n and not _overtakes(line, between, lag, j, n):
+@inlined
+def _settle(tables: Tables, low: int, high: int, first: int, penalty: float) -> Any:
+    """Write the costs and links of a vector of stops, and return the costs without the last penalty."""
+    best, chosen = splat(math.inf, WIDTH), splat(low, WIDTH)
+    for cut in range(low, high + 1):
+        costs = _through_each(tables, first, cut)
+        best, chosen = minimum(costs, best), where(costs < best, cut, chosen)
+    store(tables.costs, first, best + penalty)
+    store(tables.links, first, chosen)
+    return best
+
+
+@inlined
+def _tabulate_cuts(line: Line, tables: Tables, anchor: int) -> None:
+    """Write the runs back to the anchor's own last cut."""
+    origin = get(line.values, anchor)
+    runs = empty_runs(origin)
+    for at in range(anchor - WIDTH, get(tables.links, anchor) - WIDTH, -WIDTH):
+        values, weights = reverse(load(line.values, at, WIDTH)), reverse(load(line.weights, at, WIDTH))
+        runs = extend(runs, origin, values, weights, -line.scale)
+        store(tables.bases, at, reverse(runs.inertia) + load(tables.costs, at, WIDTH))
+        store(tables.offsets, at, reverse(runs.lever * runs.inverse))
+        store(tables.inverses, at, reverse(runs.inverse))
+    put(tables.bases, anchor, get(tables.costs, anchor))
+    put(tables.offsets, anchor, 0.0)
+    put(tables.inverses, anchor, math.inf)
+
+
+@inlined
+def _tabulate_stops(line: Line, tables: Tables, anchor: int) -> int:
+    """Write the runs onwards to the first vector of stops that are not all final, and count the vectors before it."""
+    origin, cut, at = get(line.values, anchor), get(tables.links, anchor), anchor
+    runs, limit = empty_runs(origin), get(tables.costs, anchor)
+    while True:
+        runs = extend_up(runs, origin, line, at)
+        store(tables.bases, at + 1, runs.inertia)
+        store(tables.offsets, at + 1, runs.lever * runs.inverse)
+        store(tables.inverses, at + 1, runs.inverse)
+        at += WIDTH
+        if at > line.end:
+            break
+        if _through(tables, cut, at) > limit:
+            cut = _best_cut(tables, cut, anchor, at)
+            if _through(tables, cut, at) > limit:
                 break
-            # It lies near the start of the rival's reign, or just before that of a rival already beaten.
-            since = _takeover(line, between, lag, j, reign, minimum(since, n), since > n)
-            if since > reign:
-                break
-            back -= 1
-        if since <= n:
-            back += 1
-            put(queue, 2 * back, j)
-            put(queue, 2 * back + 1, since)
-    put(queue, 2 * n + 2, front)
-    put(queue, 2 * n + 3, back)
+    return (at - anchor) // WIDTH - 1
 
 
-@kernel
-def trace_cuts(links: Longs, cuts: Longs) -> None:
-    """Follow the links back from the last value. `cuts` has one entry more than there are clusters."""
-    j = len(links) - 1
-    for c in range(len(cuts) - 1, -1, -1):
-        put(cuts, c, j)
-        j = get(links, 2 * j)
+@inlined
+def _link_by_halves(tables: Tables, anchor: int, last: int) -> None:
+    """Write the link of every WIDTH-th stop after the anchor, each from between those of two that are known."""
+    step = 1 << highest_bit((last - anchor) | 1)
+    while step >= WIDTH:
+        stop = anchor + step
+        while stop <= last:
+            high = get(tables.links, stop + step) if stop + step <= last else anchor
+            put(tables.links, stop, _best_cut(tables, get(tables.links, stop - step), high, stop))
+            stop += 2 * step
+        step >>= 1
+
+
+@inlined
+def sweep(line: Line, tables: Tables, penalty: float) -> None:
+    """Write the links of the clustering with the least inertia + penalty * clusters."""
+    anchor = FIRST
+    put(tables.costs, anchor, 0.0)
+    put(tables.links, anchor, anchor)
+    while anchor < line.end:
+        _tabulate_cuts(line, tables, anchor)
+        vectors = _tabulate_stops(line, tables, anchor)
+        last, low = anchor + vectors * WIDTH, get(tables.links, anchor)
+        _link_by_halves(tables, anchor, last)
+        for at in range(anchor, last, WIDTH):
+            high = get(tables.links, at + WIDTH)
+            _settle(tables, low, high, at + 1, penalty)
+            low = high
+        if vectors < ENOUGH_VECTORS:
+            final = _settle(tables, low, anchor, last + 1, penalty) <= get(tables.costs, anchor)
+            last += lowest_bit(~bits(final))
+        anchor = maximum(last, anchor + 1)

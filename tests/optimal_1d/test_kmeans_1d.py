@@ -18,7 +18,7 @@ from sklearn.utils import estimator_checks
 
 from fastkmeans import KMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
-from fastkmeans.optimal_1d import search
+from fastkmeans.optimal_1d import batch
 
 VALUES = np.random.default_rng(0).normal(size=300)
 SHAPES = {
@@ -81,9 +81,7 @@ def test_no_cuts_do_better(rows, k):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_dynamic_programme_agrees(shape, weighted, monkeypatch):
-    monkeypatch.setattr(search, "SWEEP_VALUES", 97)
-    monkeypatch.setattr(search, "MIN_POOLED", 0)
-    monkeypatch.setattr(search, "BINS_PER_CLUSTER", 4)
+    monkeypatch.setattr(batch, "LONG", 97)
     rng = np.random.default_rng(1)
     values = SHAPES[shape](rng, 420)
     weights = rng.lognormal(0, 4, 420) if weighted else np.ones(420)

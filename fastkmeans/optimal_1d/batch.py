@@ -1,0 +1,149 @@
+"""The optimal clusterings of many columns, each of which one thread solves."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastkmeans._typing import Array, Doubles, Ints, Longs
+from fastkmeans.compiler.jit import inlined
+from fastkmeans.data.weights import ONES, Multipliers, multiplier
+from fastkmeans.errors import NotFiniteError
+from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, pool
+from fastkmeans.optimal_1d.search import Search, advance, begin, new_search
+from fastkmeans.optimal_1d.sorting import Problems, sort_problems, write_line
+from fastkmeans.simd.arrays import read_only
+from fastkmeans.simd.memory import get, put
+from fastkmeans.simd.ops import maximum, minimum
+from fastkmeans.threads.task import Task
+from fastkmeans.threads.threaded import claim_ranges, threaded
+
+VALUE_COST = 150  # cycles
+CLAIM_VALUES = 2048  # a thread claims about this many at once
+# A longer problem returns to Python, and so to Ctrl-C, after every step. A sweep of this many takes about 10 ms.
+LONG = 2**20
+NEW, SEARCHING, CENTERED, DONE = range(4)  # the stages of a problem
+
+
+class Solutions(NamedTuple):
+    centers: Doubles  # (problems, k), ascending; if there are too few distinct values, the last is repeated
+    labels: Ints  # one for each value
+    inertias: Doubles  # (problems,)
+    sizes: Doubles  # (problems, k): the clusters' total weights
+    sweeps: Longs  # (problems,)
+
+
+class Scratch(NamedTuple):
+    values: Doubles  # of the line
+    weights: Doubles
+    search: Search
+
+
+def solve_batch(
+    values: Array, weights: Doubles | None, starts: Longs, k: int, n_jobs: int | None
+) -> tuple[Doubles, Ints, Doubles, Doubles]:
+    """The centres, labels, inertias and sizes that `solve` finds."""
+    return solve(values, weights, starts, k, n_jobs)[:4]
+
+
+def solve(values: Array, weights: Doubles | None, starts: Longs, k: int, n_jobs: int | None) -> Solutions:
+    """The optimal k clusters of each `values[starts[p]:starts[p + 1]]`, whose bits depend on no other problem.
+
+    The values are float32 or float64, and `starts` runs from 0 to their number. Each problem needs a positive weight.
+    """
+    multipliers = Multipliers(read_only(ONES.values if weights is None else weights), weights is not None)
+    problems = sort_problems(read_only(values), multipliers, read_only(starts), n_jobs)
+    count, lengths = len(starts) - 1, starts[1:] - starts[:-1]
+    labels, sweeps, stages = np.empty(len(values), np.int32), np.zeros(count, np.int64), np.full(count, NEW)
+    solutions = Solutions(np.empty((count, k)), labels, np.empty(count), np.zeros((count, k)), sweeps)
+    longest = int(lengths.max())
+    task, args = Task(solve_problems, n_jobs, lambda: _new_scratch(longest)), (problems, solutions, stages, LONG)
+    if longest > LONG:
+        for p in np.flatnonzero(lengths > LONG).tolist():
+            while stages[p] != DONE:  # a single item stays on this thread, whose scratch holds the search
+                task.run(args, range(p, p + 1), VALUE_COST * LONG)
+    task.run(args, range(0, count, 1 + CLAIM_VALUES // longest), VALUE_COST * min(longest, LONG))
+    if not (solutions.inertias.max() < math.inf and solutions.sizes.max() < math.inf):
+        raise NotFiniteError
+    return solutions
+
+
+def _new_scratch(longest: int) -> Scratch:
+    positions = FIRST + longest + WIDTH + 1
+    return Scratch(np.empty(positions), np.empty(positions), new_search(positions))
+
+
+@inlined
+def _start(problems: Problems, p: int, centers: Doubles, scratch: Scratch) -> int:
+    """Write the line, and begin the search if it needs one. Returns the next stage."""
+    line, k = write_line(problems, p, scratch.values, scratch.weights), len(centers)
+    if line.end - FIRST <= k:
+        for c in range(k):
+            put(centers, c, get(line.values, minimum(FIRST + c, line.end - 1)))
+        return CENTERED
+    if k == 1:
+        put(centers, 0, pool(line, FIRST, line.end)[0])
+        return CENTERED
+    begin(scratch.search, line, k)
+    return SEARCHING
+
+
+@inlined
+def _distance_sq(value: float, centers: Doubles, c: int) -> float:
+    gap = value - get(centers, c)
+    return gap * gap
+
+
+@inlined
+def _nearest(value: float, centers: Doubles, k: int) -> int:
+    """The first of the k ascending centres at the least rounded distance, as `predict` has it."""
+    c, left = 0, k - 1
+    while left > 1:
+        half = left >> 1
+        c, left = c + half * (get(centers, c + half) < value), left - half
+    c += _distance_sq(value, centers, minimum(c + 1, k - 1)) < _distance_sq(value, centers, c)
+    while (c > 0) & (_distance_sq(value, centers, maximum(c - 1, 0)) <= _distance_sq(value, centers, c)):
+        c -= 1
+    return c
+
+
+@inlined
+def _label(problems: Problems, p: int, solutions: Solutions) -> None:
+    centers, sizes, inertia = solutions.centers[p], solutions.sizes[p], 0.0
+    k = len(centers)
+    while k > 1 and get(centers, k - 1) == get(centers, k - 2):
+        k -= 1
+    for i in range(get(problems.starts, p), get(problems.starts, p + 1)):
+        value, weight = np.float64(get(problems.values, i)), multiplier(problems.weights, i)
+        c = _nearest(value, centers, k)
+        put(solutions.labels, i, c)
+        put(sizes, c, get(sizes, c) + weight)
+        inertia += weight * _distance_sq(value, centers, c)
+    put(solutions.inertias, p, inertia)
+
+
+@inlined
+def _step(problems: Problems, p: int, stage: int, solutions: Solutions, scratch: Scratch) -> int:
+    """Returns the next stage."""
+    if stage == NEW:
+        return _start(problems, p, solutions.centers[p], scratch)
+    if stage == CENTERED:
+        _label(problems, p, solutions)
+        return DONE
+    progress = scratch.search.progress[0]
+    line = Line(scratch.values, scratch.weights, progress.end, progress.scale)
+    put(solutions.sweeps, p, get(solutions.sweeps, p) + 1)
+    return CENTERED if advance(scratch.search, line, solutions.centers[p]) else SEARCHING
+
+
+@threaded
+def solve_problems(
+    job: Longs, problems: Problems, solutions: Solutions, stages: Longs, long: int, scratch: Scratch
+) -> None:
+    """Take each claimed problem to its end, or one step on if it is long. Sizes and sweeps must start as zeros."""
+    for lo, hi in claim_ranges(job):
+        for p in range(lo, hi):
+            while get(stages, p) != DONE:
+                put(stages, p, _step(problems, p, get(stages, p), solutions, scratch))
+                if get(problems.starts, p + 1) - get(problems.starts, p) > long:
+                    break
