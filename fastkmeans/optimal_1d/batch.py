@@ -7,14 +7,15 @@ import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.data.weights import ONES, Multipliers, multiplier
+from fastkmeans.data.weights import ONES, Multipliers
 from fastkmeans.errors import NotFiniteError
+from fastkmeans.optimal_1d.labels import write_labels
 from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, pool
 from fastkmeans.optimal_1d.search import Search, advance, begin, new_search
 from fastkmeans.optimal_1d.sorting import Problems, sort_problems, write_line
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import get, put
-from fastkmeans.simd.ops import maximum, minimum
+from fastkmeans.simd.ops import minimum
 from fastkmeans.threads.task import Task
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
@@ -89,51 +90,18 @@ def _start(problems: Problems, p: int, centers: Doubles, scratch: Scratch) -> in
 
 
 @inlined
-def _distance_sq(value: float, centers: Doubles, c: int) -> float:
-    gap = value - get(centers, c)
-    return gap * gap
-
-
-@inlined
-def _nearest(value: float, centers: Doubles, k: int) -> int:
-    """The first of the k ascending centres at the least rounded distance, as `predict` has it."""
-    c, left = 0, k - 1
-    while left > 1:
-        half = left >> 1
-        c, left = c + half * (get(centers, c + half) < value), left - half
-    c += _distance_sq(value, centers, minimum(c + 1, k - 1)) < _distance_sq(value, centers, c)
-    while (c > 0) & (_distance_sq(value, centers, maximum(c - 1, 0)) <= _distance_sq(value, centers, c)):
-        c -= 1
-    return c
-
-
-@inlined
-def _label(problems: Problems, p: int, solutions: Solutions) -> None:
-    centers, sizes, inertia = solutions.centers[p], solutions.sizes[p], 0.0
-    k = len(centers)
-    while k > 1 and get(centers, k - 1) == get(centers, k - 2):
-        k -= 1
-    for i in range(get(problems.starts, p), get(problems.starts, p + 1)):
-        value, weight = np.float64(get(problems.values, i)), multiplier(problems.weights, i)
-        c = _nearest(value, centers, k)
-        put(solutions.labels, i, c)
-        put(sizes, c, get(sizes, c) + weight)
-        inertia += weight * _distance_sq(value, centers, c)
-    put(solutions.inertias, p, inertia)
-
-
-@inlined
 def _step(problems: Problems, p: int, stage: int, solutions: Solutions, scratch: Scratch) -> int:
     """Returns the next stage."""
+    centers = solutions.centers[p]
     if stage == NEW:
-        return _start(problems, p, solutions.centers[p], scratch)
+        return _start(problems, p, centers, scratch)
     if stage == CENTERED:
-        _label(problems, p, solutions)
+        put(solutions.inertias, p, write_labels(problems, p, centers, solutions.labels, solutions.sizes[p]))
         return DONE
     progress = scratch.search.progress[0]
     line = Line(scratch.values, scratch.weights, progress.end, progress.scale)
     put(solutions.sweeps, p, get(solutions.sweeps, p) + 1)
-    return CENTERED if advance(scratch.search, line, solutions.centers[p]) else SEARCHING
+    return CENTERED if advance(scratch.search, line, centers) else SEARCHING
 
 
 @threaded

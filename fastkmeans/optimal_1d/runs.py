@@ -11,7 +11,7 @@ from llvmlite import ir
 from fastkmeans._typing import Doubles
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.simd.memory import get, load
-from fastkmeans.simd.ops import lane, minimum, shift_up, splat
+from fastkmeans.simd.ops import lane, lane_numbers, minimum, shift_up, splat
 from fastkmeans.simd.vector import Lowering, Vec, emit_shuffle, instruction
 
 WIDTH = 8  # values in a vector, on every CPU
@@ -54,6 +54,11 @@ def _running_sums(a: Vec) -> Lowering:
         return value
 
     return a(a), emit
+
+
+@inlined
+def lanes_before(at: int, stop: int) -> Any:
+    return lane_numbers(WIDTH) < minimum(stop - at, WIDTH)
 
 
 @inlined

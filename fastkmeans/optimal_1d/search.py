@@ -11,14 +11,13 @@ import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, pool
+from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, lanes_before, pool
 from fastkmeans.optimal_1d.sweep import Tables, sweep
 from fastkmeans.simd.memory import get, load, put, store
 from fastkmeans.simd.ops import (
     bits,
     convert,
     count_bits,
-    lane_numbers,
     maximum,
     minimum,
     reinterpret,
@@ -86,7 +85,7 @@ def _first_guess(line: Line, shares: Doubles, k: int) -> float:
     for at in range(FIRST, line.end, WIDTH):
         gaps = (load(line.values, at + 1, WIDTH) - load(line.values, at, WIDTH)) * line.scale
         roots = _rough_cube_roots(gaps * gaps * (load(line.weights, at + 1, WIDTH) + load(line.weights, at, WIDTH)))
-        store(shares, at, where(lane_numbers(WIDTH) < minimum(line.end - 1 - at, WIDTH), roots, 0.0))
+        store(shares, at, where(lanes_before(at, line.end - 1), roots, 0.0))
     whole, known = math.inf, -1
     for _ in range(GUESS_ROUNDS):
         sums, wide = splat(0.0, WIDTH), 0

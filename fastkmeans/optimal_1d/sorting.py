@@ -14,7 +14,7 @@ from fastkmeans._typing import Array, Doubles, Longs
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.data.weights import Multipliers
 from fastkmeans.errors import NotFiniteError
-from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line
+from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, lanes_before
 from fastkmeans.rounding import MAX_VALUE
 from fastkmeans.simd.memory import get, load_where, put, store_where
 from fastkmeans.simd.ops import (
@@ -62,11 +62,6 @@ def _index_mask(length: int) -> int:
     return (2 << highest_bit((length - 1) | 1)) - 1
 
 
-@inlined
-def _lanes_before(at: int, stop: int) -> Any:
-    return lane_numbers(WIDTH) < minimum(stop - at, WIDTH)
-
-
 @threaded
 def write_keys(job: Longs, problems: Problems) -> int:
     """Returns more than 0 if a value is too large or not a number."""
@@ -76,7 +71,7 @@ def write_keys(job: Longs, problems: Problems) -> int:
             start, stop = get(problems.starts, p), get(problems.starts, p + 1)
             mask = _index_mask(stop - start) if problems.weights.given else 0
             for at in range(start, stop, WIDTH):
-                inside = _lanes_before(at, stop)
+                inside = lanes_before(at, stop)
                 values = convert(load_where(problems.values, at, inside), np.float64)
                 bad += any_lane(~(absolute(values) < MAX_VALUE))
                 indices = convert(lane_numbers(WIDTH), np.int64) + (at - start)
@@ -138,7 +133,7 @@ def _scale_to(exponent: int, peak: float) -> float:
 def _heaviest(weights: Doubles, start: int, stop: int) -> float:
     peaks = splat(0.0, WIDTH)
     for at in range(start, stop, WIDTH):
-        peaks = maximum(peaks, load_where(weights, at, _lanes_before(at, stop)))
+        peaks = maximum(peaks, load_where(weights, at, lanes_before(at, stop)))
     return greatest(peaks)
 
 

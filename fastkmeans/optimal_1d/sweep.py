@@ -35,7 +35,7 @@ ENOUGH_VECTORS = 2
 
 
 class Tables(NamedTuple):
-    """An entry for each position of a line and of its margins. The last three are of the run between it and the anchor."""
+    """An entry for each position of a line. The last three describe the run between it and the anchor."""
 
     costs: Doubles
     links: Longs  # the last cut before a stop
