@@ -10,8 +10,8 @@ from fastkmeans.compiler.jit import inlined
 from fastkmeans.data.weights import ONES, Multipliers
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.optimal_1d.labels import write_labels
-from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, pool
-from fastkmeans.optimal_1d.search import Search, advance, begin, new_search
+from fastkmeans.optimal_1d.runs import FIRST, pool
+from fastkmeans.optimal_1d.search import VALUES, Search, advance, begin, new_search
 from fastkmeans.optimal_1d.sorting import Problems, sort_problems, write_line
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import get, put
@@ -19,9 +19,9 @@ from fastkmeans.simd.ops import minimum
 from fastkmeans.threads.task import Task
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
-VALUE_COST = 150  # cycles
+VALUE_COST = 200  # cycles
 CLAIM_VALUES = 2048  # a thread claims about this many at once
-# A longer problem returns to Python, and so to Ctrl-C, after every step. A sweep of this many takes about 10 ms.
+# A longer problem returns to Python, and so to Ctrl-C, after every step. A sweep of this many takes about 20 ms.
 LONG = 2**20
 NEW, SEARCHING, CENTERED, DONE = range(4)  # the stages of a problem
 
@@ -32,12 +32,6 @@ class Solutions(NamedTuple):
     inertias: Doubles  # (problems,)
     sizes: Doubles  # (problems, k): the clusters' total weights
     sweeps: Longs  # (problems,)
-
-
-class Scratch(NamedTuple):
-    values: Doubles  # of the line
-    weights: Doubles
-    search: Search
 
 
 def solve_batch(
@@ -58,26 +52,21 @@ def solve(values: Array, weights: Doubles | None, starts: Longs, k: int, n_jobs:
     labels, sweeps, stages = np.empty(len(values), np.int32), np.zeros(count, np.int64), np.full(count, NEW)
     solutions = Solutions(np.empty((count, k)), labels, np.empty(count), np.zeros((count, k)), sweeps)
     longest = int(lengths.max())
-    task, args = Task(solve_problems, n_jobs, lambda: _new_scratch(longest)), (problems, solutions, stages, LONG)
+    task, args = Task(solve_problems, n_jobs, lambda: new_search(longest)), (problems, solutions, stages, LONG)
     if longest > LONG:
         for p in np.flatnonzero(lengths > LONG).tolist():
-            while stages[p] != DONE:  # a single item stays on this thread, whose scratch holds the search
+            while stages[p] != DONE:  # a single item stays on this thread, which holds its search
                 task.run(args, range(p, p + 1), VALUE_COST * LONG)
-    task.run(args, range(0, count, 1 + CLAIM_VALUES // longest), VALUE_COST * min(longest, LONG))
+    task.run(args, range(0, count, 1 + CLAIM_VALUES * count // len(values)), VALUE_COST * len(values) / count)
     if not (solutions.inertias.max() < math.inf and solutions.sizes.max() < math.inf):
         raise NotFiniteError
     return solutions
 
 
-def _new_scratch(longest: int) -> Scratch:
-    positions = FIRST + longest + WIDTH + 1
-    return Scratch(np.empty(positions), np.empty(positions), new_search(positions))
-
-
 @inlined
-def _start(problems: Problems, p: int, centers: Doubles, scratch: Scratch) -> int:
+def _start(problems: Problems, p: int, centers: Doubles, search: Search) -> int:
     """Write the line, and begin the search if it needs one. Returns the next stage."""
-    line, k = write_line(problems, p, scratch.values, scratch.weights), len(centers)
+    line, k = write_line(problems, p, search.values[VALUES], search.weights[VALUES]), len(centers)
     if line.end - FIRST <= k:
         for c in range(k):
             put(centers, c, get(line.values, minimum(FIRST + c, line.end - 1)))
@@ -85,33 +74,33 @@ def _start(problems: Problems, p: int, centers: Doubles, scratch: Scratch) -> in
     if k == 1:
         put(centers, 0, pool(line, FIRST, line.end)[0])
         return CENTERED
-    begin(scratch.search, line, k)
+    begin(search, line, k)
     return SEARCHING
 
 
 @inlined
-def _step(problems: Problems, p: int, stage: int, solutions: Solutions, scratch: Scratch) -> int:
+def _step(problems: Problems, p: int, stage: int, solutions: Solutions, search: Search) -> int:
     """Returns the next stage."""
     centers = solutions.centers[p]
     if stage == NEW:
-        return _start(problems, p, centers, scratch)
+        return _start(problems, p, centers, search)
     if stage == CENTERED:
         put(solutions.inertias, p, write_labels(problems, p, centers, solutions.labels, solutions.sizes[p]))
         return DONE
-    progress = scratch.search.progress[0]
-    line = Line(scratch.values, scratch.weights, progress.end, progress.scale)
-    put(solutions.sweeps, p, get(solutions.sweeps, p) + 1)
-    return CENTERED if advance(scratch.search, line, centers) else SEARCHING
+    if not advance(search, centers):
+        return SEARCHING
+    put(solutions.sweeps, p, search.progress[0].sweeps)
+    return CENTERED
 
 
 @threaded
 def solve_problems(
-    job: Longs, problems: Problems, solutions: Solutions, stages: Longs, long: int, scratch: Scratch
+    job: Longs, problems: Problems, solutions: Solutions, stages: Longs, long: int, search: Search
 ) -> None:
     """Take each claimed problem to its end, or one step on if it is long. Sizes and sweeps must start as zeros."""
     for lo, hi in claim_ranges(job):
         for p in range(lo, hi):
             while get(stages, p) != DONE:
-                put(stages, p, _step(problems, p, get(stages, p), solutions, scratch))
+                put(stages, p, _step(problems, p, get(stages, p), solutions, search))
                 if get(problems.starts, p + 1) - get(problems.starts, p) > long:
                     break

@@ -85,12 +85,12 @@ def extend_up(runs: Runs, anchor: float, line: Line, at: int) -> Runs:
 
 
 @inlined
-def pool(line: Line, start: int, stop: int) -> tuple[float, float]:
-    """The mean and the scaled inertia of at least one value. Rounding never takes the mean out of its run."""
+def pool(line: Line, start: int, stop: int) -> tuple[float, float, float]:
+    """The mean, weight and scaled inertia of at least one value. Rounding never takes the mean out of its run."""
     anchor = get(line.values, start)
     runs = empty_runs(anchor)
     for at in range(start, stop, WIDTH):
         runs = extend_up(runs, anchor, line, at)
     last = (stop - 1 - start) & (WIDTH - 1)
     mean = anchor + lane(runs.lever, last) / lane(runs.weight, last) / line.scale
-    return minimum(mean, get(line.values, stop - 1)), lane(runs.inertia, last)
+    return minimum(mean, get(line.values, stop - 1)), lane(runs.weight, last), lane(runs.inertia, last)

@@ -11,46 +11,49 @@ import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, lanes_before, pool
+from fastkmeans.optimal_1d.guess import first_penalty, write_bins, write_shares
+from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, pool
 from fastkmeans.optimal_1d.sweep import Tables, sweep
-from fastkmeans.simd.memory import get, load, put, store
-from fastkmeans.simd.ops import (
-    bits,
-    convert,
-    count_bits,
-    maximum,
-    minimum,
-    reinterpret,
-    splat,
-    total,
-    where,
-)
+from fastkmeans.simd.memory import get, put
+from fastkmeans.simd.ops import maximum, minimum
 
 MAX_POWER = 12.0  # keeps a guess finite where the inertia falls in steps
 MAX_PENALTY = 16.0  # times the inertia that it finds, whose digits a larger one would swamp
-GUESS_ROUNDS = 8
-GUESS_FACTOR = 0.11
-BITS_OF_ONE = float(np.float64(1).view(np.int64))
 
+VALUES, BINS = range(2)  # the lines
 # The best clusterings known on either side of k, and the latest that a sweep found.
 FEWER, MORE, LATEST = range(3)
 CUTTING = np.dtype([("k", np.int64), ("inertia", np.float64), ("penalty", np.float64)])
-PROGRESS = np.dtype([("end", np.int64), ("scale", np.float64), ("penalty", np.float64), ("on_chord", np.int64)])
+PROGRESS = np.dtype(
+    [
+        ("line", np.int64),  # the one being searched
+        ("sweeps", np.int64),  # over that line
+        ("scale", np.float64),  # of both lines
+        ("penalty", np.float64),  # for the next sweep
+        ("on_chord", np.int64),  # whether that is the slope between the two sides
+    ]
+)
 
 
 class Search(NamedTuple):
     """All that a search keeps from one sweep to the next, so that Python can run in between."""
 
-    progress: Array  # one PROGRESS: the line's end and scale, and the next penalty
+    progress: Array  # one PROGRESS
+    values: Doubles  # (2, positions), for each line
+    weights: Doubles  # (2, positions)
+    ends: Longs  # (2,)
     cuttings: Array  # three CUTTING, each with a penalty under which no clustering is cheaper
     cuts: Longs  # (3, positions): theirs, from the line's end down to FIRST
     tables: Tables
 
 
-def new_search(positions: int) -> Search:
-    costs, bases, offsets, inverses = np.empty((4, positions))
-    tables = Tables(costs, np.empty(positions, np.int64), bases, offsets, inverses)
-    return Search(np.empty(1, PROGRESS), np.empty(3, CUTTING), np.empty((3, positions), np.int64), tables)
+def new_search(longest: int) -> Search:
+    """Most of the memory for bins and cuts is never touched."""
+    positions = FIRST + longest + WIDTH + 1
+    doubles, longs = np.empty((8, positions)), np.empty((4, positions), np.int64)
+    tables = Tables(doubles[4], longs[3], doubles[5], doubles[6], doubles[7])
+    ends, cuttings = np.empty(2, np.int64), np.empty(3, CUTTING)
+    return Search(np.empty(1, PROGRESS), doubles[:2], doubles[2:4], ends, cuttings, longs[:3], tables)
 
 
 @inlined
@@ -70,46 +73,24 @@ def _describe(search: Search, which: int, k: int, inertia: float, penalty: float
 
 
 @inlined
-def _rough_cube_roots(values: Any) -> Any:
-    """To within 6%, since the bits of a float are nearly its logarithm."""
-    logarithms = convert(reinterpret(values, np.int64), np.float64)
-    return reinterpret(convert(logarithms * (1 / 3) + BITS_OF_ONE * (2 / 3), np.int64), np.float64)
-
-
-@inlined
-def _first_guess(line: Line, shares: Doubles, k: int) -> float:
-    """The slope of the inertia by the formula of Panter and Dite (1951), in which each gap has a share of the clusters.
-
-    No gap can use more than one, so the widest are set aside in a few rounds.
-    """
-    for at in range(FIRST, line.end, WIDTH):
-        gaps = (load(line.values, at + 1, WIDTH) - load(line.values, at, WIDTH)) * line.scale
-        roots = _rough_cube_roots(gaps * gaps * (load(line.weights, at + 1, WIDTH) + load(line.weights, at, WIDTH)))
-        store(shares, at, where(lanes_before(at, line.end - 1), roots, 0.0))
-    whole, known = math.inf, -1
-    for _ in range(GUESS_ROUNDS):
-        sums, wide = splat(0.0, WIDTH), 0
-        for at in range(FIRST, line.end, WIDTH):
-            roots = load(shares, at, WIDTH)
-            sums, wide = sums + where(roots > whole, 0.0, roots), wide + count_bits(bits(roots > whole))
-        if wide == known:
-            break
-        whole, known = total(sums) / maximum(k - wide, 1), wide
-    return GUESS_FACTOR * whole * whole * whole
-
-
-@inlined
 def begin(search: Search, line: Line, k: int) -> None:
-    """Start between one cluster and one for each value. There must be more than k values."""
-    n, progress = line.end - FIRST, search.progress[0]
-    progress.end, progress.scale = line.end, line.scale
-    progress.penalty, progress.on_chord = _first_guess(line, search.tables.bases, k), False
-    _describe(search, FEWER, 1, pool(line, FIRST, line.end)[1], math.inf)
+    """The line must be that of the search's VALUES, and have more than k."""
+    progress, shares = search.progress[0], search.tables.bases
+    quota = write_shares(line, shares, k)
+    put(search.ends, VALUES, line.end)
+    put(search.ends, BINS, write_bins(line, shares, quota, k, search.values[BINS], search.weights[BINS]))
+    progress.line, progress.sweeps = BINS if get(search.ends, BINS) - FIRST > k else VALUES, 0
+    progress.scale, progress.penalty = line.scale, first_penalty(quota)
+
+
+@inlined
+def _open_sides(search: Search, line: Line) -> None:
+    """Start between one cluster and one for each value. The cuts of the second are written only for a splice."""
+    search.progress[0].on_chord = False
+    _describe(search, FEWER, 1, pool(line, FIRST, line.end)[2], math.inf)
     _set_cut(search, FEWER, 0, line.end)
     _set_cut(search, FEWER, 1, FIRST)
-    _describe(search, MORE, n, 0.0, 0.0)
-    for c in range(n + 1):
-        _set_cut(search, MORE, c, line.end - c)
+    _describe(search, MORE, line.end - FIRST, 0.0, 0.0)
     _describe(search, LATEST, 0, 0.0, 0.0)
 
 
@@ -129,7 +110,7 @@ def _measure(search: Search, line: Line, count: int, centers: Doubles) -> float:
     """The inertia of the latest cuts. Writes their means too, if they are as many as the centres."""
     inertia = 0.0
     for c in range(count):
-        mean, part = pool(line, _cut(search, LATEST, c + 1), _cut(search, LATEST, c))
+        mean, _, part = pool(line, _cut(search, LATEST, c + 1), _cut(search, LATEST, c))
         inertia += part
         if count == len(centers):
             put(centers, count - 1 - c, mean)
@@ -137,11 +118,14 @@ def _measure(search: Search, line: Line, count: int, centers: Doubles) -> float:
 
 
 @inlined
-def _splice(search: Search, k: int) -> None:
+def _splice(search: Search, end: int, k: int) -> None:
     """Make the latest cuts k clusters from both sides, which are cheapest under one penalty.
 
     Where a cluster of MORE lies within one of FEWER, the quadrangle inequality lets them swap tails at no cost.
     """
+    if search.cuttings[MORE].k == end - FIRST:
+        for c in range(end - FIRST + 1):
+            _set_cut(search, MORE, c, end - c)
     lead = k - search.cuttings[FEWER].k
     swap = lead + 1
     while _cut(search, MORE, swap) < _cut(search, FEWER, swap - lead):
@@ -176,23 +160,32 @@ def _narrow(search: Search, count: int, inertia: float, k: int) -> None:
 
 
 @inlined
-def advance(search: Search, line: Line, centers: Doubles) -> bool:
+def advance(search: Search, centers: Doubles) -> bool:
     """Make one sweep, to close in on k from both sides. Returns whether it has written the k optimal centres.
 
     A guess at the penalty may gain nothing. Then comes the slope of the chord between the two sides, which either
     finds a size between them or proves that the inertia falls in a straight line from one to the other.
     """
     progress, k = search.progress[0], len(centers)
+    line = Line(
+        search.values[progress.line], search.weights[progress.line], get(search.ends, progress.line), progress.scale
+    )
+    if progress.sweeps == 0:
+        _open_sides(search, line)
+    progress.sweeps += 1
     sweep(line, search.tables, progress.penalty)
     count = _trace(search, line.end)
     if progress.on_chord and not search.cuttings[FEWER].k < count < search.cuttings[MORE].k:
-        _splice(search, k)
+        _splice(search, line.end, k)
         count = k
     inertia = _measure(search, line, count, centers)
     if count <= k and progress.penalty > MAX_PENALTY * inertia > 0:
         # No further cluster can save more than the inertia, so this penalty gives at most k as well.
         progress.penalty, progress.on_chord = 2 * inertia, False
-        return False
-    if count != k:
+    elif count != k:
         _narrow(search, count, inertia, k)
-    return count == k
+    elif progress.line == BINS:
+        progress.line, progress.sweeps = VALUES, 0
+    else:
+        return True
+    return False
