@@ -12,7 +12,7 @@ from fastkmeans.errors import NotFiniteError
 from fastkmeans.optimal_1d.labels import write_labels
 from fastkmeans.optimal_1d.runs import FIRST, pool
 from fastkmeans.optimal_1d.search import VALUES, Search, advance, begin, new_search
-from fastkmeans.optimal_1d.sorting import Problems, sort_problems, write_line
+from fastkmeans.optimal_1d.sorting import Problems, claims, sort_problems, write_line
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import get, put
 from fastkmeans.simd.ops import minimum
@@ -20,8 +20,7 @@ from fastkmeans.threads.task import Task
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 VALUE_COST = 200  # cycles
-CLAIM_VALUES = 2048  # a thread claims about this many at once
-# A longer problem returns to Python, and so to Ctrl-C, after every step. A sweep of this many takes about 20 ms.
+# A longer problem returns to Python, and so to Ctrl-C, after every step. One sweeps this many values, in about 20 ms.
 LONG = 2**20
 NEW, SEARCHING, CENTERED, DONE = range(4)  # the stages of a problem
 
@@ -51,13 +50,15 @@ def solve(values: Array, weights: Doubles | None, starts: Longs, k: int, n_jobs:
     count, lengths = len(starts) - 1, starts[1:] - starts[:-1]
     labels, sweeps, stages = np.empty(len(values), np.int32), np.zeros(count, np.int64), np.full(count, NEW)
     solutions = Solutions(np.empty((count, k)), labels, np.empty(count), np.zeros((count, k)), sweeps)
-    longest = int(lengths.max())
-    task, args = Task(solve_problems, n_jobs, lambda: new_search(longest)), (problems, solutions, stages, LONG)
+    distinct = longest = int(lengths.max())
+    if longest > LONG and weights is None:  # a huge column may have few values, which equal keys then show
+        distinct = min(longest, 1 + int(np.count_nonzero(problems.keys[1:] != problems.keys[:-1])))
+    task, args = Task(solve_problems, n_jobs, lambda: new_search(distinct)), (problems, solutions, stages, LONG)
     if longest > LONG:
         for p in np.flatnonzero(lengths > LONG).tolist():
             while stages[p] != DONE:  # a single item stays on this thread, which holds its search
                 task.run(args, range(p, p + 1), VALUE_COST * LONG)
-    task.run(args, range(0, count, 1 + CLAIM_VALUES * count // len(values)), VALUE_COST * len(values) / count)
+    task.run(args, claims(starts), VALUE_COST * len(values) / count)
     if not (solutions.inertias.max() < math.inf and solutions.sizes.max() < math.inf):
         raise NotFiniteError
     return solutions
@@ -79,7 +80,7 @@ def _start(problems: Problems, p: int, centers: Doubles, search: Search) -> int:
 
 
 @inlined
-def _step(problems: Problems, p: int, stage: int, solutions: Solutions, search: Search) -> int:
+def _step(problems: Problems, p: int, stage: int, solutions: Solutions, stride: int, search: Search) -> int:
     """Returns the next stage."""
     centers = solutions.centers[p]
     if stage == NEW:
@@ -87,7 +88,7 @@ def _step(problems: Problems, p: int, stage: int, solutions: Solutions, search: 
     if stage == CENTERED:
         put(solutions.inertias, p, write_labels(problems, p, centers, solutions.labels, solutions.sizes[p]))
         return DONE
-    if not advance(search, centers):
+    if not advance(search, centers, stride):
         return SEARCHING
     put(solutions.sweeps, p, search.progress[0].sweeps)
     return CENTERED
@@ -97,10 +98,10 @@ def _step(problems: Problems, p: int, stage: int, solutions: Solutions, search: 
 def solve_problems(
     job: Longs, problems: Problems, solutions: Solutions, stages: Longs, long: int, search: Search
 ) -> None:
-    """Take each claimed problem to its end, or one step on if it is long. Sizes and sweeps must start as zeros."""
+    """Take each claimed problem to its end, or one step on if it is long. Sizes and sweeps start as zeros."""
     for lo, hi in claim_ranges(job):
         for p in range(lo, hi):
             while get(stages, p) != DONE:
-                put(stages, p, _step(problems, p, get(stages, p), solutions, search))
+                put(stages, p, _step(problems, p, get(stages, p), solutions, long, search))
                 if get(problems.starts, p + 1) - get(problems.starts, p) > long:
                     break

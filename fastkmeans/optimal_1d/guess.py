@@ -15,11 +15,11 @@ from fastkmeans.optimal_1d.runs import FIRST, WIDTH, Line, lanes_before, pool
 from fastkmeans.simd.memory import get, load, put, store
 from fastkmeans.simd.ops import bits, convert, count_bits, maximum, reinterpret, splat, total, where
 
-# The penalty over the cube of one cluster's shares: 1/12 on a grid, and 1/9 between random values.
-PENALTY_FACTOR = 1 / 9
-MAX_ROUNDS = 8
-BINS_PER_CLUSTER = 16
-MIN_VALUES_PER_BIN = 4
+# The penalty over the cube of one cluster's shares. Of 1/9, 1/11 and 1/13, this took the fewest sweeps at k=256.
+PENALTY_FACTOR = 1 / 11
+MAX_ROUNDS = 8  # bounds the time; a guess need not have converged
+# At k=16, the bins' penalty then suits the values of 9 rows in 10. Bins of two values gained nothing.
+BINS_PER_CLUSTER, MIN_VALUES_PER_BIN = 12, 3
 BITS_OF_ONE = float(np.float64(1).view(np.int64))
 
 

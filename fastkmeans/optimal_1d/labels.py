@@ -16,7 +16,7 @@ from fastkmeans.simd.memory import FlatArray, get, load_where, put, store_where
 from fastkmeans.simd.ops import any_lane, convert, maximum, minimum, splat, total, where
 from fastkmeans.simd.vector import I32, Lowering, Vec, instruction
 
-FEW_CENTERS = 48
+FEW_CENTERS = 64  # with AVX-512, a search by halves is faster beyond about this many
 
 
 @instruction

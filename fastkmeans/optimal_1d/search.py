@@ -19,6 +19,7 @@ from fastkmeans.simd.ops import maximum, minimum
 
 MAX_POWER = 12.0  # keeps a guess finite where the inertia falls in steps
 MAX_PENALTY = 16.0  # times the inertia that it finds, whose digits a larger one would swamp
+LEAST_INERTIA = 2.0**-900  # a smaller one has lost its digits to underflow anyway
 
 VALUES, BINS = range(2)  # the lines
 # The best clusterings known on either side of k, and the latest that a sweep found.
@@ -27,7 +28,8 @@ CUTTING = np.dtype([("k", np.int64), ("inertia", np.float64), ("penalty", np.flo
 PROGRESS = np.dtype(
     [
         ("line", np.int64),  # the one being searched
-        ("sweeps", np.int64),  # over that line
+        ("sweeps", np.int64),  # that have ended on that line
+        ("anchor", np.int64),  # of the sweep under way
         ("scale", np.float64),  # of both lines
         ("penalty", np.float64),  # for the next sweep
         ("on_chord", np.int64),  # whether that is the slope between the two sides
@@ -36,7 +38,7 @@ PROGRESS = np.dtype(
 
 
 class Search(NamedTuple):
-    """All that a search keeps from one sweep to the next, so that Python can run in between."""
+    """All that a search keeps from one step to the next, so that Python can run in between."""
 
     progress: Array  # one PROGRESS
     values: Doubles  # (2, positions), for each line
@@ -47,9 +49,9 @@ class Search(NamedTuple):
     tables: Tables
 
 
-def new_search(longest: int) -> Search:
-    """Most of the memory for bins and cuts is never touched."""
-    positions = FIRST + longest + WIDTH + 1
+def new_search(distinct: int) -> Search:
+    """For up to this many values. Most of the memory for bins and cuts is never touched."""
+    positions = FIRST + distinct + WIDTH + 1
     doubles, longs = np.empty((8, positions)), np.empty((4, positions), np.int64)
     tables = Tables(doubles[4], longs[3], doubles[5], doubles[6], doubles[7])
     ends, cuttings = np.empty(2, np.int64), np.empty(3, CUTTING)
@@ -80,14 +82,14 @@ def begin(search: Search, line: Line, k: int) -> None:
     put(search.ends, VALUES, line.end)
     put(search.ends, BINS, write_bins(line, shares, quota, k, search.values[BINS], search.weights[BINS]))
     progress.line, progress.sweeps = BINS if get(search.ends, BINS) - FIRST > k else VALUES, 0
-    progress.scale, progress.penalty = line.scale, first_penalty(quota)
+    progress.anchor, progress.scale, progress.penalty = FIRST, line.scale, first_penalty(quota)
 
 
 @inlined
 def _open_sides(search: Search, line: Line) -> None:
-    """Start between one cluster and one for each value. The cuts of the second are written only for a splice."""
+    """Start between one cluster and one for each value. Few searches need the first's inertia or the second's cuts."""
     search.progress[0].on_chord = False
-    _describe(search, FEWER, 1, pool(line, FIRST, line.end)[2], math.inf)
+    _describe(search, FEWER, 1, math.inf, math.inf)
     _set_cut(search, FEWER, 0, line.end)
     _set_cut(search, FEWER, 1, FIRST)
     _describe(search, MORE, line.end - FIRST, 0.0, 0.0)
@@ -144,7 +146,7 @@ def _next_guess(previous: Any, count: int, penalty: float, k: int) -> float:
 
 
 @inlined
-def _narrow(search: Search, count: int, inertia: float, k: int) -> None:
+def _narrow(search: Search, line: Line, count: int, inertia: float, k: int) -> None:
     """Keep the latest cuts as one side, and choose the next penalty."""
     progress, fewer, more = search.progress[0], search.cuttings[FEWER], search.cuttings[MORE]
     gained = fewer.k < count < more.k
@@ -153,6 +155,8 @@ def _narrow(search: Search, count: int, inertia: float, k: int) -> None:
         _describe(search, side, count, inertia, progress.penalty)
         for c in range(count + 1):
             _set_cut(search, side, c, _cut(search, LATEST, c))
+    if fewer.inertia == math.inf:
+        fewer.inertia = pool(line, FIRST, line.end)[2]
     guess = _next_guess(search.cuttings[LATEST], count, progress.penalty, k)
     _describe(search, LATEST, count, inertia, progress.penalty)
     progress.on_chord = not (gained and more.penalty < guess < minimum(fewer.penalty, fewer.inertia / (k - fewer.k)))
@@ -160,31 +164,33 @@ def _narrow(search: Search, count: int, inertia: float, k: int) -> None:
 
 
 @inlined
-def advance(search: Search, centers: Doubles) -> bool:
-    """Make one sweep, to close in on k from both sides. Returns whether it has written the k optimal centres.
+def advance(search: Search, centers: Doubles, stride: int) -> bool:
+    """Sweep on by about `stride` values, to close in on k from both sides. True once the centres are optimal.
 
     A guess at the penalty may gain nothing. Then comes the slope of the chord between the two sides, which either
     finds a size between them or proves that the inertia falls in a straight line from one to the other.
     """
     progress, k = search.progress[0], len(centers)
-    line = Line(
-        search.values[progress.line], search.weights[progress.line], get(search.ends, progress.line), progress.scale
-    )
+    which = progress.line
+    line = Line(search.values[which], search.weights[which], get(search.ends, which), progress.scale)
+    until = minimum(progress.anchor + stride, line.end)
+    progress.anchor = sweep(line, search.tables, progress.penalty, progress.anchor, until)
+    if progress.anchor < line.end:
+        return False
     if progress.sweeps == 0:
         _open_sides(search, line)
-    progress.sweeps += 1
-    sweep(line, search.tables, progress.penalty)
+    progress.anchor, progress.sweeps = FIRST, progress.sweeps + 1
     count = _trace(search, line.end)
     if progress.on_chord and not search.cuttings[FEWER].k < count < search.cuttings[MORE].k:
         _splice(search, line.end, k)
         count = k
     inertia = _measure(search, line, count, centers)
-    if count <= k and progress.penalty > MAX_PENALTY * inertia > 0:
+    if count <= k and LEAST_INERTIA < inertia < progress.penalty / MAX_PENALTY:
         # No further cluster can save more than the inertia, so this penalty gives at most k as well.
         progress.penalty, progress.on_chord = 2 * inertia, False
     elif count != k:
-        _narrow(search, count, inertia, k)
-    elif progress.line == BINS:
+        _narrow(search, line, count, inertia, k)
+    elif which == BINS:
         progress.line, progress.sweeps = VALUES, 0
     else:
         return True

@@ -40,7 +40,8 @@ LEAST_WEIGHT = 2.0**-200
 MAX_EXPONENT = 1023
 MAGNITUDE = 2**63 - 1  # the bits of a float64 but for its sign
 FLOAT32_LONGEST = 2**29  # up to this length, an index displaces no bit of a float32
-MAX_MOVES = 4  # for each key, at which insertion costs about what NumPy's argsort does
+MAX_MOVES = 4  # for each key on average, which keeps insertion linear
+CLAIM_VALUES = 8192  # a thread claims about this many at once
 KEY_COST, MEND_COST = 2, 5  # cycles
 
 
@@ -86,7 +87,7 @@ def _mend(problems: Problems, start: int, stop: int) -> bool:
     values, keys, mask, moves = problems.values, problems.keys, _index_mask(stop - start), MAX_MOVES * (stop - start)
     for i in range(start + 1, stop):
         key, at = get(keys, i), i
-        while at > start and get(keys, at - 1) ^ key <= mask and get(keys, at - 1) ^ key >= 0:
+        while at > start and get(keys, at - 1) | mask == key | mask:
             if get(values, start + (get(keys, at - 1) & mask)) <= get(values, start + (key & mask)):
                 break
             put(keys, at, get(keys, at - 1))
@@ -100,17 +101,24 @@ def _mend(problems: Problems, start: int, stop: int) -> bool:
 
 @threaded
 def mend_keys(job: Longs, problems: Problems, mended: Array) -> None:
+    """Writes for each problem whether its sorted keys are now in the order of its values."""
     for lo, hi in claim_ranges(job):
         for p in range(lo, hi):
             mended[p] = _mend(problems, get(problems.starts, p), get(problems.starts, p + 1))
+
+
+def claims(starts: Longs) -> range:
+    """The problems, as the items of a `Task`."""
+    count = len(starts) - 1
+    return range(0, count, 1 + CLAIM_VALUES * count // int(starts[-1]))
 
 
 def sort_problems(values: Array, weights: Multipliers, starts: Longs, n_jobs: int | None) -> Problems:
     """The problems, each with its keys in the order of its values."""
     problems, count = Problems(values, weights, starts, keys := np.empty(len(values), np.int64)), len(starts) - 1
     longest = int((starts[1:] - starts[:-1]).max())
-    items = range(0, count, 1 + count // 64)
-    if Task(write_keys, n_jobs).run((problems,), items, KEY_COST * longest):
+    items, length = claims(starts), len(values) / count
+    if Task(write_keys, n_jobs).run((problems,), items, KEY_COST * length):
         raise NotFiniteError
     if longest * count == len(values):
         keys.reshape(count, longest).sort()
@@ -118,7 +126,7 @@ def sort_problems(values: Array, weights: Multipliers, starts: Longs, n_jobs: in
         for start, stop in itertools.pairwise(starts.tolist()):
             keys[start:stop].sort()
     if weights.given and (values.dtype != np.float32 or longest > FLOAT32_LONGEST):
-        Task(mend_keys, n_jobs).run((problems, mended := np.empty(count, np.bool_)), items, MEND_COST * longest)
+        Task(mend_keys, n_jobs).run((problems, mended := np.empty(count, np.bool_)), items, MEND_COST * length)
         for p in np.flatnonzero(~mended):
             keys[starts[p] : starts[p + 1]] = values[starts[p] : starts[p + 1]].argsort()
     return problems

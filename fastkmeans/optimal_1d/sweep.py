@@ -30,7 +30,7 @@ from fastkmeans.simd.ops import (
     where,
 )
 
-# After this many whole vectors of stops, a part of one is left to the next anchor.
+# After this many whole vectors of stops, a part of one is left to the next anchor: it has to meet all remaining cuts.
 ENOUGH_VECTORS = 2
 
 
@@ -138,12 +138,14 @@ def _link_by_halves(tables: Tables, anchor: int, last: int) -> None:
 
 
 @inlined
-def sweep(line: Line, tables: Tables, penalty: float) -> None:
-    """Write the links of the clustering with the least inertia + penalty * clusters."""
-    anchor = FIRST
-    put(tables.costs, anchor, 0.0)
-    put(tables.links, anchor, anchor)
-    while anchor < line.end:
+def sweep(line: Line, tables: Tables, penalty: float, anchor: int, until: int) -> int:
+    """Write the links of the clustering with the least inertia + penalty * clusters, as far as `until` at least.
+
+    The anchor is FIRST, or what the call before returned.
+    """
+    put(tables.costs, FIRST, 0.0)
+    put(tables.links, FIRST, FIRST)
+    while anchor < until:
         _tabulate_cuts(line, tables, anchor)
         vectors = _tabulate_stops(line, tables, anchor)
         last, low = anchor + vectors * WIDTH, get(tables.links, anchor)
@@ -156,3 +158,4 @@ def sweep(line: Line, tables: Tables, penalty: float) -> None:
             final = _settle(tables, low, anchor, last + 1, penalty) <= get(tables.costs, anchor)
             last += lowest_bit(~bits(final))
         anchor = maximum(last, anchor + 1)
+    return anchor

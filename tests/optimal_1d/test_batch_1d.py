@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.estimators.one_dimension import KMeans1D
-from fastkmeans.optimal_1d import batch, search
+from fastkmeans.optimal_1d import batch, search, sorting
 from fastkmeans.optimal_1d.batch import solve, solve_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -74,7 +74,7 @@ def test_each_problem_has_the_bits_that_it_has_alone(ragged, dtype, weighing, al
     problems = values.astype(dtype), weights, starts
     models = [KMeans1D(6, n_jobs=1).fit(x, sample_weight=w) for _, x, w in each_problem(*problems)]
     monkeypatch.setattr(batch, "LONG", 700)
-    monkeypatch.setattr(batch, "CLAIM_VALUES", 0)
+    monkeypatch.setattr(sorting, "CLAIM_VALUES", 0)
     for n_jobs in (1, 3):
         found = solve_batch(*problems, 6, n_jobs)
         for result, name in zip(found, ("cluster_centers_", "labels_", "inertia_", "cluster_sizes_"), strict=True):
@@ -90,8 +90,8 @@ def test_values_that_differ_only_where_the_keys_hold_indices_are_sorted(shape):
 
 @pytest.mark.parametrize("litter", [np.nan, -np.inf, -1e300, 0.0])
 def test_what_lies_beside_a_line_changes_nothing(litter, monkeypatch):
-    def littered_search(longest):
-        new = search.new_search(longest)
+    def littered_search(distinct):
+        new = search.new_search(distinct)
         new.values.base[:], new.cuts.base[:] = litter, -(2**40)
         return new
 
@@ -115,14 +115,14 @@ def test_rounded_distances_that_tie_go_to_the_first_centre():
         np.testing.assert_array_equal(labels, ((values[:, None] - centers) ** 2).argmin(axis=1))
 
 
-def test_a_long_problem_returns_to_python_after_every_sweep(monkeypatch):
+def test_a_long_problem_returns_to_python_within_a_sweep(monkeypatch):
     calls, run = [], batch.Task.run
     monkeypatch.setattr(batch.Task, "run", lambda *args: calls.append(1) or run(*args))
     problem = np.random.default_rng(0).normal(size=500), None, np.array([0, 500])
     sweeps, usual = solve(*problem, 40, 1).sweeps[0], len(calls)
-    monkeypatch.setattr(batch, "LONG", 499)
+    monkeypatch.setattr(batch, "LONG", 100)
     solve(*problem, 40, 1)
-    assert len(calls) - 2 * usual > sweeps > 0
+    assert len(calls) - 2 * usual > 4 * sweeps > 0
 
 
 @pytest.mark.parametrize(
