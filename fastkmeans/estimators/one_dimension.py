@@ -29,7 +29,7 @@ class KMeans1D(Exportable):
         The number of clusters to find.
     n_jobs : int or None, default=None
         The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
-        The result is the same for any number. The search for the breaks uses only one.
+        The result is the same for any number. A fit uses only one, and `predict` uses them all.
 
     Attributes
     ----------
