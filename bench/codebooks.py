@@ -11,10 +11,9 @@ import numba
 import numpy as np
 from flash1dkmeans import numba_kmeans_1d_k_cluster
 
-from fastkmeans.optimal_1d.batch import solve_batch
+from fastkmeans import KMeansMany
 from fastkmeans.threads.task import count_threads
 
-BATCH_VALUES = 2**20
 PEER_BATCH_VALUES = 2**16  # its sorted copies then stay in the cache
 MATRICES = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -30,13 +29,8 @@ def in_batches(matrix, values):
 
 
 def ours(matrix, weights, k, threads):
-    centers, labels = np.empty((len(matrix), k)), np.empty(matrix.shape, np.int32)
-    for part in in_batches(matrix, BATCH_VALUES):
-        starts = np.arange(len(matrix[part]) + 1) * matrix.shape[1]
-        centers[part], labels[part].reshape(-1)[:], _, _ = solve_batch(
-            matrix[part].ravel(), weights[part].ravel(), starts, k, threads
-        )
-    return centers, labels
+    model = KMeansMany(k, algorithm="optimal", n_jobs=threads).fit(matrix[:, :, None], sample_weight=weights)
+    return model.cluster_centers_[:, :, 0], model.labels_
 
 
 @numba.njit(nogil=True)

@@ -4,6 +4,7 @@ from fastkmeans import faiss
 from fastkmeans.estimators.bisecting import BisectingKMeans
 from fastkmeans.estimators.functions import k_means, kmeans_plusplus
 from fastkmeans.estimators.kmeans import KMeans
+from fastkmeans.estimators.many import KMeansMany
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.estimators.spectral import SpectralKMeans
@@ -20,6 +21,7 @@ __all__ = [
     "Choice",
     "KMeans",
     "KMeans1D",
+    "KMeansMany",
     "MiniBatchKMeans",
     "SpectralKMeans",
     "Summary",

@@ -5,13 +5,18 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 
+_NO_BAR = contextlib.nullcontext()
+
+
+def progress_bar(
+    shown: bool, title: str, steps: int
+) -> contextlib.AbstractContextManager[Callable[..., object] | None]:
+    """Gives a function that counts one, or a given number, of at most `steps` steps, or None if no bar is wanted."""
+    return _bar(title, steps) if shown else _NO_BAR
+
 
 @contextlib.contextmanager
-def progress_bar(shown: bool, title: str, steps: int) -> Iterator[Callable[..., object] | None]:
-    """Yield a function that counts one, or a given number, of at most `steps` steps, or None if no bar is wanted."""
-    if not shown:
-        yield None
-        return
+def _bar(title: str, steps: int) -> Iterator[Callable[..., object]]:
     try:
         from tqdm.auto import tqdm
     except ImportError as error:

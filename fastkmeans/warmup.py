@@ -13,6 +13,7 @@ from fastkmeans.dense.dtypes import NATIVE, native_dtypes
 from fastkmeans.dense.nearest import rank_centers
 from fastkmeans.dense.screen import DIRECT, EXPECTED_PASSES, HAMERLY, PLAIN, YINYANG, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.seeder import MIN_INT8_COLUMNS
+from fastkmeans.dense.small.batch import MAX_VALUES
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import int8_usable
 from fastkmeans.estimators.kmeans import KMeans
@@ -20,8 +21,6 @@ from fastkmeans.estimators.minibatch import MiniBatchKMeans
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.metrics import silhouette_score
 from fastkmeans.selection.choose import choose_k
-
-ROWS = 5000  # enough for seeding to use its screens
 
 
 def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euclidean", "cosine")) -> None:
@@ -48,24 +47,31 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     >>> warm_up(["float32"], ["euclidean"])
     """
     random, metrics = np.random.default_rng(0), list(metrics)
-    _use_estimator(random.random((50, 2)), "euclidean")  # centres are rows too, and always float64
+    KMeans(2).fit(random.random((50, 2)))  # one kernel serves small fits of every dtype
+    _use_estimator(random.random((_count_rows(2), 2)), "euclidean")  # centres are rows too, and always float64
     _use_screens(Source(random.random((50, 2)), 1, reused=False))
     silhouette_score(sparse.csr_array(random.random((50, 2))), np.arange(50) % 2)  # one kernel serves every dtype
+    KMeans1D(3).fit(random.random(50), sample_weight=random.random(50))
     choose_k(random.random((50, 2)), random_state=0)
     MiniBatchKMeans(2, random_state=0).partial_fit(random.random((99, 9))).partial_fit(9 + random.random((99, 9)))
-    KMeans(2, max_iter=1, n_jobs=2).fit(random.random((100 * ROWS, 2)))  # for the helper threads
+    KMeans(2, max_iter=1, n_jobs=2).fit(random.random((500_000, 2)))  # for the helper threads
     for dtype in sorted({native for asked in dtypes for native in native_dtypes(np.dtype(asked))}):
         _warm_up_dtype(dtype, metrics)
 
 
+def _count_rows(d: int) -> int:
+    """Too many for a small fit, and enough for seeding to use its screens."""
+    return MAX_VALUES // d + 1
+
+
 def _warm_up_dtype(dtype: np.dtype[Any], metrics: list[str]) -> None:
     random = np.random.default_rng(0)
-    slim, broad = (random.integers(1, 200, size=(ROWS, d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
+    slim, broad = (random.integers(1, 200, size=(_count_rows(d), d)).astype(dtype) for d in (2, MIN_INT8_COLUMNS))
     for metric in metrics:
         _use_estimator(slim, metric)
         _use_estimator(broad, metric)
         silhouette_score(slim[:50], np.arange(50) % 2, metric=metric)
-        _use_screens(Source(broad, 1, reused=True, factors=np.ones(ROWS) if metric == "cosine" else None))
+        _use_screens(Source(broad, 1, reused=True, factors=np.ones(len(broad)) if metric == "cosine" else None))
     KMeans(1).fit(np.asfortranarray(slim))
     MiniBatchKMeans(1, max_iter=1, batch_size=99).fit(np.tile(broad[:99], 3))  # wide enough to be gathered by a kernel
     KMeans1D(3).fit(slim[:, 0])

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from kernels import all_kernels
-from screens import SCREENS, force_screen
+from screens import SCREENS, avoid_small_fits, force_screen
 
 from fastkmeans.simd.target import HAS_INT8_DOT
 from fastkmeans.threads import task
@@ -27,8 +27,16 @@ def screen(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture(params=["small", "general"])
+def engine(request, monkeypatch):
+    """A small fit in one compiled call, and then through the engine of large ones."""
+    if request.param == "general":
+        avoid_small_fits(monkeypatch)
+
+
 @pytest.fixture
 def always_threaded(monkeypatch):
+    avoid_small_fits(monkeypatch)  # they run on one thread
     monkeypatch.setattr(task, "THREAD_COST", 1)
 
 

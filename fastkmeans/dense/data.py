@@ -90,12 +90,12 @@ class DenseData(LocalData):
 
     def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
         # Only the draw of a second seed shows that the distances are finite.
-        if k > 1 and self._may_be_small and small.is_small_to_seed(*self.shape, n_trials):
+        if k > 1 and self._may_be_small and small.is_small_to_seed(self.shape[0], self.shape[1], n_trials):
             return small.seed_one(self._batch, k, n_trials, fractions)
         return None
 
     def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any]) -> Solution | None:
-        if self._may_be_small and small.is_small(*self.shape, len(centers)):
+        if self._may_be_small and small.is_small(self.shape[0], self.shape[1], len(centers)):
             return small.descend_one(self._batch, centers, limits, dtype)
         return None
 

@@ -265,7 +265,7 @@ class KMeans(Renumberable, Exportable):
     def _record(self, solution: Solution, data: Data) -> None:
         self.n_iter_, self.inertia_history_ = solution.n_iter, np.array(solution.history)
         self.__dict__.pop("zero_rows_", None)
-        if isinstance(data, CosineData):
+        if type(data) is CosineData:  # isinstance is slow on a protocol
             self.zero_rows_ = data.zero_rows
 
     def _access(self, *, reused: bool) -> Access:

@@ -33,13 +33,6 @@ class Solutions(NamedTuple):
     sweeps: Longs  # (problems,)
 
 
-def solve_batch(
-    values: Array, weights: Doubles | None, starts: Longs, k: int, n_jobs: int | None
-) -> tuple[Doubles, Ints, Doubles, Doubles]:
-    """The centres, labels, inertias and sizes that `solve` finds."""
-    return solve(values, weights, starts, k, n_jobs)[:4]
-
-
 def solve(values: Array, weights: Doubles | None, starts: Longs, k: int, n_jobs: int | None) -> Solutions:
     """The optimal k clusters of each `values[starts[p]:starts[p + 1]]`, whose bits depend on no other problem.
 

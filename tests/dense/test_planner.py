@@ -5,7 +5,7 @@ import itertools
 import naive
 import numpy as np
 import pytest
-from screens import SCREENS, plan_for, require
+from screens import SCREENS, avoid_small_fits, plan_for, require
 
 from fastkmeans import KMeans, kmeans_plusplus
 from fastkmeans.dense import assigner, planner, source
@@ -14,6 +14,11 @@ from fastkmeans.dense.screen import HAMERLY_INT16, ISLANDS, YINYANG_INT8, Plan, 
 from fastkmeans.dense.seeding.screens import CodedTrials, StripTrials
 from fastkmeans.dense.seeding.seeder import DenseSeeder
 from fastkmeans.simd.target import TARGETS
+
+
+@pytest.fixture(autouse=True)
+def planned(monkeypatch):
+    avoid_small_fits(monkeypatch)
 
 
 @pytest.mark.parametrize("sentinel", [-9999, 1e9, -3.4e38])

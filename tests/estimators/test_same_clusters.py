@@ -7,6 +7,7 @@ from sklearn import cluster
 
 from fastkmeans import KMeans, kmeans_plusplus
 
+pytestmark = pytest.mark.usefixtures("engine")
 SHAPES = [(300, 2, 5), (4000, 3, 60), (3000, 12, 8), (3000, 70, 40)]
 # Integer rows tie exactly between seeds that are rows, and scikit-learn breaks such ties by its rounding.
 STARTS = [

@@ -31,7 +31,8 @@ def test_no_global_state_changes_and_nothing_prints(always_threaded, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_thousand_fits_leak_neither_memory_nor_threads(always_threaded):
+def test_a_thousand_fits_leak_neither_memory_nor_threads(engine, monkeypatch):
+    monkeypatch.setattr(task, "THREAD_COST", 1)
     model = KMeans(6, random_state=0, max_iter=2, n_jobs=2).fit(X[:3000])
     threads = threading.active_count()
     gc.collect()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.estimators.one_dimension import KMeans1D
 from fastkmeans.optimal_1d import batch, search, sorting
-from fastkmeans.optimal_1d.batch import solve, solve_batch
+from fastkmeans.optimal_1d.batch import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -50,7 +50,7 @@ def each_problem(values, weights, starts):
 def test_every_problem_is_optimal_and_labelled_by_its_nearest_centres(shapes, weighing, k, seed):
     rng = np.random.default_rng(seed)
     problems = make_batch(rng, shapes, rng.integers(k + 2, 400, len(shapes)), weighing)
-    centers, labels, inertias, sizes = solve_batch(*problems, k, 1)
+    centers, labels, inertias, sizes = solve(*problems, k, 1)[:4]
     for p, (part, values, given_weights) in enumerate(each_problem(*problems)):
         weights = np.ones(len(values)) if given_weights is None else given_weights
         distances_sq = (values[:, None] - centers[p]) ** 2
@@ -76,7 +76,7 @@ def test_each_problem_has_the_bits_that_it_has_alone(ragged, dtype, weighing, al
     monkeypatch.setattr(batch, "LONG", 700)
     monkeypatch.setattr(sorting, "CLAIM_VALUES", 0)
     for n_jobs in (1, 3):
-        found = solve_batch(*problems, 6, n_jobs)
+        found = solve(*problems, 6, n_jobs)[:4]
         for result, name in zip(found, ("cluster_centers_", "labels_", "inertia_", "cluster_sizes_"), strict=True):
             assert result.tobytes() == b"".join(np.asarray(getattr(model, name)).tobytes() for model in models)
 
@@ -84,7 +84,7 @@ def test_each_problem_has_the_bits_that_it_has_alone(ragged, dtype, weighing, al
 @pytest.mark.parametrize("shape", ["last bits", "close pairs"])
 def test_values_that_differ_only_where_the_keys_hold_indices_are_sorted(shape):
     values = VALUES[shape](np.random.default_rng(0), 300)
-    centers = solve_batch(values, np.ones(300), np.array([0, 300]), len(np.unique(values)), 1)[0]
+    centers = solve(values, np.ones(300), np.array([0, 300]), len(np.unique(values)), 1)[0]
     np.testing.assert_array_equal(centers[0], np.unique(values))
 
 
@@ -105,13 +105,13 @@ def test_what_lies_beside_a_line_changes_nothing(litter, monkeypatch):
 def test_a_value_of_tiny_weight_joins_the_nearer_of_two_far_groups():
     """It adds far less than the last digit of the largest penalty that gives three clusters."""
     values, weights = np.array([-1e6, 0, 0.4, 0.6, 1]), np.array([1, 1, 1e-30, 1e-30, 1])
-    assert solve_batch(values, weights, np.array([0, 5]), 3, 1)[0][0, 1] == pytest.approx(0.4e-30, rel=1e-12, abs=0)
+    assert solve(values, weights, np.array([0, 5]), 3, 1)[0][0, 1] == pytest.approx(0.4e-30, rel=1e-12, abs=0)
 
 
 def test_rounded_distances_that_tie_go_to_the_first_centre():
     values, weights = np.append(np.arange(100.0), [1e17, 1e60]), np.append(np.ones(100), [0, 0])
     for k in (10, 100):
-        centers, labels, _, _ = solve_batch(values, weights, np.array([0, 102]), k, 1)
+        centers, labels, *_ = solve(values, weights, np.array([0, 102]), k, 1)
         np.testing.assert_array_equal(labels, ((values[:, None] - centers) ** 2).argmin(axis=1))
 
 
@@ -132,4 +132,4 @@ def test_a_bad_value_or_an_overflow_in_any_problem_is_reported(value, weight):
     values, weights = np.arange(30.0), np.ones(30)
     values[[21, 22]], weights[[21, 22]] = (value, -value), weight
     with pytest.raises(NotFiniteError):
-        solve_batch(values, weights, np.array([0, 10, 25, 30]), 1, 1)
+        solve(values, weights, np.array([0, 10, 25, 30]), 1, 1)

@@ -28,6 +28,8 @@ def attributes(value):
 def answer(stored, X):
     if isinstance(stored, fastkmeans.Choice):
         return answer(stored.model, X) if stored.model else None
+    if type(stored).__name__ == "KMeansMany":
+        return stored.predict(X.reshape(4, -1, 3))
     if hasattr(stored, "assign"):
         return None if stored.centroids is None else stored.assign(X)[1]
     if hasattr(stored, "search"):
@@ -52,6 +54,7 @@ def make(X):
         "MiniBatchKMeans": MiniBatchKMeans(4, random_state=0).fit(X),
         "mid-stream": MiniBatchKMeans(4, random_state=0).partial_fit(narrow[:80]).partial_fit(narrow[80:160]),
         "BisectingKMeans": BisectingKMeans(4, random_state=0).fit(X),
+        "KMeansMany": fastkmeans.KMeansMany(4, random_state=0).fit(X.reshape(4, -1, 3)),
         "KMeans1D": KMeans1D(4).fit(X[:, 0]),
         "SpectralKMeans": SpectralKMeans(4, n_landmarks=40, random_state=0).fit(X),
         "Choice": choose_k(frame, random_state=0),

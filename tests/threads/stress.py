@@ -15,10 +15,12 @@ import numpy as np
 from scipy import sparse
 
 from fastkmeans import KMeans, MiniBatchKMeans
+from fastkmeans.dense.small import batch
 from fastkmeans.threads import task
 
 X = np.random.default_rng(0).random((3000, 4), np.float32)
 OPTIONS = {"n_clusters": 12, "max_iter": 4}
+batch.MAX_PASS_COST = -1  # so that these few rows go through the threads
 
 
 def work(seed=0):

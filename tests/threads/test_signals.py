@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from processes import PRELUDE, posix_only, python
 
-from fastkmeans import KMeans
+from fastkmeans import KMeans, KMeansMany
 
 X = naive.blobs(30_000, 8, dtype=np.float32)
 
@@ -31,21 +31,35 @@ print(os.wait()[1])
     assert python(PRELUDE + script) == "0"
 
 
+def seconds_to_stop(call):
+    sent = []
+    timer = threading.Timer(0.7, lambda: (sent.append(time.monotonic()), os.kill(os.getpid(), signal.SIGINT)))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        call()
+    signal.signal(signal.SIGINT, previous)
+    return time.monotonic() - sent[0]
+
+
 @posix_only
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_ctrl_c_is_answered_within_a_second(init):
     rows = np.random.default_rng(0).random((400_000, 64), np.float32)
     KMeans(3000, init=init, n_init=1, max_iter=2).fit(rows[:30_000])  # compiles
-    sent, model = [], KMeans(20_000, init=init)
-    timer = threading.Timer(0.7, lambda: (sent.append(time.monotonic()), os.kill(os.getpid(), signal.SIGINT)))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(rows)
-    assert time.monotonic() - sent[0] < 1
-    signal.signal(signal.SIGINT, previous)
+    model = KMeans(20_000, init=init)
+    assert seconds_to_stop(lambda: model.fit(rows)) < 1
     assert not hasattr(model, "n_features_in_")
     naive.assert_exact((again := KMeans(20, max_iter=10).fit(X)).labels_, X, again.cluster_centers_)
+
+
+@posix_only
+def test_ctrl_c_is_answered_among_many_problems():
+    problems = np.broadcast_to(np.random.default_rng(0).random((20_000, 2)), (2000, 20_000, 2))
+    KMeansMany(2, max_iter=1).fit(problems[:9])  # compiles
+    model = KMeansMany(400, tol=0)
+    assert seconds_to_stop(lambda: model.fit(problems)) < 1
+    assert not hasattr(model, "n_features_in_")
 
 
 @posix_only

@@ -8,7 +8,7 @@ from fastkmeans._typing import Doubles, Ints, Longs
 from fastkmeans.compiler.jit import Specialized, inlined
 from fastkmeans.data.descent import Limits, Solution
 from fastkmeans.data.totals import as_totals
-from fastkmeans.data.weights import Multipliers, as_multipliers
+from fastkmeans.data.weights import Multipliers
 from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.small.memory import (
     MAX_STRIP_COLUMNS,
@@ -33,7 +33,8 @@ MAX_ITER = 1000  # a longer run is left to the general engine, which Ctrl-C can 
 MAX_VALUES = 2**18  # of one problem, which is copied to float64 twice
 MAX_PASS_COST = 150_000  # beyond this, bounds, integer screens and threads win back what Python costs in each step
 AMONG_MANY = 16  # times as much, where threads take whole problems
-EXPECTED_ITERATIONS = 25
+EXPECTED_ITERATIONS = 100  # more than is usual, since this also decides how often Ctrl-C is seen
+NO_WEIGHTS = Multipliers(read_only(np.empty(0)), given=False)
 NO_LIMITS, NO_FRACTIONS = Limits(0, 0.0, 0.0), np.empty(0)
 
 
@@ -69,9 +70,8 @@ def _solve(batch: Batch, p: int, work: Work, results: Results, memory: Doubles) 
     history, means = part(memory, 0, (MAX_ITER,), np.float64), part(memory, MAX_ITER, (k, d), np.float64)
     at = MAX_ITER + k * d
     at += -(np.int64(memory.ctypes.data) // 8 + at) & 7  # to a cache line
-    weights = Multipliers(
-        part(batch.weights.values, first, (n * batch.weights.given,), np.float64), batch.weights.given
-    )
+    given = batch.weights.given
+    weights = Multipliers(part(batch.weights.values, first, (n * given,), np.float64), given)
     rows = Rows(part(batch.values, first * d, (n, d), np.float64), 0, None)
     problem = Problem(rows, weights, part(results.labels, first, (n,), np.int32))
     if work.n_trials:
@@ -124,10 +124,8 @@ def solve(batch: Batch, most_rows: int, work: Work, centers: Doubles, n_jobs: in
     (count, k, d), n = centers.shape, len(batch.values)
     size = MAX_ITER + k * d + 8 + count_values(most_rows, d, k, work.n_trials)
     summaries, counts = np.empty((count, SUMMARY_ROWS, k)), np.empty((count, 1 + k), np.int64)
-    results, task = (
-        Results(centers, np.empty(n, np.int32), summaries, counts),
-        Task(_SOLVE, n_jobs, lambda: np.empty(size)),
-    )
+    results = Results(centers, np.empty(n, np.int32), summaries, counts)
+    task = Task(_SOLVE, n_jobs, lambda: np.empty(size))
     if count == 1:
         task.run((batch, work, results), range(1), 0)
     else:
@@ -141,8 +139,14 @@ def label(batch: Batch, centers: Doubles, n_jobs: int | None) -> Results:
     return solve(batch, int(np.diff(batch.starts).max()), Work(0, NO_FRACTIONS, NO_LIMITS, False), centers, n_jobs)[0]
 
 
+def as_batch(values: Doubles, weights: Doubles | None, starts: Longs) -> Batch:
+    return Batch(
+        read_only(values), Multipliers(read_only(weights), True) if weights is not None else NO_WEIGHTS, starts
+    )
+
+
 def one_problem(values: Doubles, weights: Doubles | None) -> Batch:
-    return Batch(read_only(values), as_multipliers(weights), np.array((0, len(values))))
+    return as_batch(values, weights, np.array((0, len(values))))
 
 
 def seed_one(batch: Batch, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
