@@ -292,8 +292,8 @@ class KMeansMany(Versioned, BaseEstimator):
 
         def solve(span: slice) -> _Found:
             values, weights, starts = problems.read(span, np.float32 if problems.float32[span.start] else np.float64)
-            centers, *rest = solve_columns(values.ravel(), weights, starts, found.sizes.shape[1], self.n_jobs)
-            return _Found(centers[..., None], *rest)
+            own = solve_columns(values.ravel(), weights, starts, found.sizes.shape[1], self.n_jobs)
+            return _Found(own.centers[..., None], own.labels, own.inertias, own.sizes, own.sweeps)
 
         for span in problems.batches(problems.dense, found.sizes.shape[1]):
             try:
