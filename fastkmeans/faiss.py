@@ -10,17 +10,19 @@ from scipy import sparse
 from fastkmeans._typing import Doubles, Floats, Longs
 from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.capacity import require_room
+from fastkmeans.capacity import SMALL, require_room
 from fastkmeans.data.cosine import directions
 from fastkmeans.data.protocol import Access, Data, check_all_rows
 from fastkmeans.data.sampling import draw_sample
 from fastkmeans.data.weights import check_weights
-from fastkmeans.estimators.base import check_width
+from fastkmeans.dense.serving.live import Copy, is_readable
+from fastkmeans.estimators.index import CenterIndex, check_width
 from fastkmeans.estimators.inputs import (
     check_centers,
     check_enough_rows,
     check_room,
     check_rows,
+    is_plain,
     open_data,
     require_in_memory,
     to_host,
@@ -47,13 +49,19 @@ def _lengths(rows: Any) -> Doubles:
 
 def _pad(rows: Any) -> Any:
     """With a last column of zeros."""
-    if isinstance(rows, np.ndarray):
-        return np.pad(rows, ((0, 0), (0, 1)))
-    return sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=(rows.shape[0], rows.shape[1] + 1))
+    n, d = rows.shape
+    if not isinstance(rows, np.ndarray):
+        return sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=(n, d + 1))
+    padded = np.zeros((n, d + 1), rows.dtype)
+    padded[:, :d] = rows
+    return padded
 
 
 class Index(Versioned):
     """Exact search among the centroids, as by faiss's IndexFlatL2, or its IndexFlatIP if they are spherical."""
+
+    __slots__ = ("_prepared",)  # a slot is no part of a pickle
+    _prepared: tuple[CenterIndex, float]
 
     def __init__(self, centroids: Floats, spherical: bool, device: str) -> None:
         self.ntotal, self.d = centroids.shape
@@ -76,33 +84,51 @@ class Index(Versioned):
         indices : int64 ndarray of shape (n, k)
             Those centroids. If there are fewer than k, the rest have index -1.
         """
-        check_parameters("search", {"k": k}, _RULES)
-        spherical, found, n = self._model.metric == "cosine", min(k, self.ntotal), np.shape(x)[0]
-        require_room(n * (12 * k + 16 * found), f"{n:,} x {k:,} distances and their indices")
-        values = np.full((n, k), np.finfo(np.float32).max * (-1 if spherical else 1), np.float32)
-        indices = np.full((n, k), -1, np.int64)
+        if type(k) is not int or k < 1:
+            check_parameters("search", {"k": k}, _RULES)
+        spherical, count, n = self._model.metric == "cosine", min(k, self.ntotal), np.shape(x)[0]
+        if (size := n * (12 * k + 16 * count)) > SMALL:
+            require_room(size, f"{n:,} x {k:,} distances and their indices")
+        values, indices = np.empty((n, count), np.float32), np.empty((0, count), np.int64)
         if n:
-            rows = require_in_memory(check_rows(x), "fastkmeans.faiss")
+            rows = x if is_plain(x) else require_in_memory(check_rows(x), "fastkmeans.faiss")
             with locating(rows, x):
-                if spherical:
-                    self._search_by_product(rows, values[:, :found], indices[:, :found])
-                else:
-                    distances, indices[:, :found] = self._model.nearest(rows, found)
-                    values[:, :found] = distances**2
-        return values, indices
+                indices = (self._search_by_product if spherical else self._search_by_distance)(rows, values)
+        if count == k:
+            return values, indices
+        rest, worst = ((0, 0), (0, k - count)), np.finfo(np.float32).max * (-1 if spherical else 1)
+        return np.pad(values, rest, constant_values=worst), np.pad(indices, rest, constant_values=-1)
 
-    def _search_by_product(self, rows: Any, products: Floats, indices: Longs) -> None:
-        """One more column gives all centroids one length, so that cosines rank as the inner products do."""
-        check_width(rows, centroids := self._model.cluster_centers_.astype(np.float64))
-        squares = squared_norms(centroids)
-        longest = squares.max() or 1.0
-        padded = np.column_stack([centroids, np.sqrt(longest - squares)])
-        model = KMeans.from_centers(padded, metric="cosine", device=self._model.device)
-        step = PADDED_VALUES // self.d + 1 if isinstance(rows, np.ndarray) else rows.shape[0]
+    def _prepare(self) -> tuple[CenterIndex, float]:
+        """An index of the centroids, and if they are spherical, the one length that a further column gives them all.
+
+        Cosines then rank as the inner products do.
+        """
+        if not hasattr(self, "_prepared"):
+            model, length = self._model, 1.0
+            if model.metric == "cosine":
+                squares = squared_norms(centroids := model.cluster_centers_.astype(np.float64))
+                length = (longest := squares.max() or 1.0) ** 0.5
+                padded = np.column_stack([centroids, np.sqrt(longest - squares)])
+                model = KMeans.from_centers(padded, metric="cosine", device=model.device)
+            self._prepared = model.to_index(), length
+        return self._prepared
+
+    def _search_by_distance(self, rows: Any, squares: Floats) -> Longs:
+        distances, indices = self._prepare()[0].nearest(rows, squares.shape[1])
+        np.square(distances, out=squares)
+        return indices
+
+    def _search_by_product(self, rows: Any, products: Floats) -> Longs:
+        check_width(rows, self._model.cluster_centers_)
+        (index, length), dense = self._prepare(), isinstance(rows, np.ndarray)
+        indices, step = np.empty(products.shape, np.int64), PADDED_VALUES // self.d + 1 if dense else rows.shape[0]
         for start in range(0, rows.shape[0], step):
             block = rows[(span := slice(start, start + step))]
-            distances, indices[span] = model.nearest(_pad(block), indices.shape[1])
-            products[span] = (1 - distances) * (_lengths(block) * longest**0.5)[:, None]
+            distances, indices[span] = index.nearest(_pad(block), indices.shape[1])
+            lengths = np.sqrt(squared_norms(block.astype(np.float64, copy=False))) if dense else _lengths(block)
+            products[span] = (1 - distances) * (lengths * length)[:, None]
+        return indices
 
 
 class Kmeans(Versioned):
@@ -165,6 +191,9 @@ class Kmeans(Versioned):
     ([9.0], [1])
     """
 
+    __slots__ = ("_indexed",)  # a slot is no part of a pickle
+    _indexed: tuple[Copy, tuple[bool, str], Index]
+
     obj: Doubles | None = None
 
     def __init__(
@@ -194,7 +223,13 @@ class Kmeans(Versioned):
     def index(self) -> Index:
         if self.centroids is None:
             raise ValueError("There are no centroids yet: call train first.")
-        return Index(np.asarray(self.centroids), self.spherical, self._device)
+        centroids, options = np.asarray(self.centroids), (self.spherical, self._device)
+        copy, before, index = getattr(self, "_indexed", (None, None, None))
+        if copy is None or index is None or before != options or not copy.matches(centroids):
+            index = Index(centroids, *options)
+            if is_readable(centroids):  # they may be edited in place, which only a comparison can tell
+                self._indexed = Copy(centroids, None), options, index
+        return index
 
     @property
     def _device(self) -> str:

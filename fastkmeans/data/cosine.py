@@ -8,19 +8,40 @@ from typing import Any
 
 import numpy as np
 
-from fastkmeans._typing import Doubles, Longs
+from fastkmeans._typing import Array, Doubles, Longs
+from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.data.protocol import Access, Data, Run, Seeder
 from fastkmeans.data.sampling import Guide, Sample
 from fastkmeans.data.totals import Totals
-from fastkmeans.simd.arrays import squared_norms
+from fastkmeans.simd.arrays import read_only, squared_norms
+from fastkmeans.simd.memory import load_where, put
+from fastkmeans.simd.ops import convert, fma, lane_numbers, splat, sqrt, total
+
+SUMMED = 32  # columns at a time, on every CPU
 
 
 def _lengths(points: Doubles) -> Doubles:
     return np.sqrt(squared_norms(points))
 
 
+@inlined
+def center_length(centers: Array, c: int) -> float:
+    """What a centre is divided by. Kernels that scale only a few centres get the bits of `directions` from it."""
+    d, sums = centers.shape[1], splat(0.0, SUMMED)
+    for j in range(0, d, SUMMED):
+        values = convert(load_where(centers, c * d + j, lane_numbers(SUMMED) < d - j), np.float64)
+        sums = fma(values, values, sums)
+    return sqrt(total(sums))
+
+
+@kernel
+def measure_lengths(centers: Doubles, lengths: Doubles) -> None:
+    for c in range(lengths.size):
+        put(lengths, c, center_length(centers, c))
+
+
 def directions(centers: Doubles) -> Doubles:
-    lengths = _lengths(centers)
+    measure_lengths(read_only(np.asarray(centers, np.float64)), lengths := np.empty(len(centers)))
     if not lengths.all():
         raise ValueError(f"Centre {lengths.argmin()} is zero, and metric='cosine' needs a direction.")
     return centers / lengths[:, None]

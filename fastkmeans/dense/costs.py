@@ -52,6 +52,11 @@ class Costs(NamedTuple):
     encode_row: float = 40
     yinyang_close_call: float = 60
 
+    # Serving a few rows from centres that are already laid out.
+    tree_node: float = 25
+    served_panel: float = 7  # entries, for the bounds of a panel
+    shared_call: float = 70_000  # less work than this does not repay the Python that hands it to threads
+
     island_row: float = 60
     sorting: float = 10  # for a distance and a level of the sort
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from fastkmeans._typing import Array, Doubles, Longs
 from fastkmeans.capacity import new_distances
 from fastkmeans.compiler.jit import inlined, kernel
-from fastkmeans.dense.exact import squared_distance
+from fastkmeans.dense.exact import own_distances, squared_distance
 from fastkmeans.dense.rows import Rows, read
 from fastkmeans.dense.source import Source
 from fastkmeans.simd.arrays import aligned, read_only, round_up
@@ -123,7 +123,12 @@ def lay_out(centers: Doubles, dtype: DTypeLike) -> CenterPanels:
 
 
 def all_distances(source: Source, centers: Doubles, dtype: DTypeLike) -> Array:
-    out, laid_out = new_distances(source.n, len(centers), dtype), lay_out(centers, dtype)
+    out = new_distances(source.n, len(centers), dtype)
+    if len(centers) == 1 and out.itemsize == 8:  # one centre would leave a tile empty; these are the rows' lengths too
+        args = (np.array(centers, np.float64), np.zeros(source.n, np.int32), out.ravel())
+        source.run(source.task(own_distances), args, 1024, source.exact_cost + source.read_cost, checked=True)
+        return np.sqrt(out, out=out)
+    laid_out = lay_out(centers, dtype)
     batch = round_up(min(source.n, 64), TILE_ROWS)
     task = source.task(fill_distances, lambda: aligned((batch, round_up(source.d, LANES)), dtype, 0))
     cost = len(laid_out.panels) * (source.d + 20) * out.itemsize / 6 + source.read_cost

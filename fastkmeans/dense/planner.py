@@ -49,6 +49,7 @@ MIN_EXPONION_CENTERS = 24  # with fewer, grouping the rows costs more than it ca
 MIN_PRODUCT_COLUMNS = 8  # with fewer, Yinyang's screen loses whatever its close calls
 MANY_RIVALS = 4  # for each row; with fewer, close calls cost less than splitting the rows into islands could save
 FAR_CENTER = 8  # times the size of a typical row
+SAMPLED_CENTERS = 1024  # by which codes are chosen before any rows are known
 STRIP_BALL = 2.8  # the radius of a ball in distances of a typical row, since a strip uses that of its farthest
 
 # What bounds typically leave to do, averaged over 20 iterations.
@@ -207,3 +208,15 @@ def plan_ranking(source: Source, centers: Doubles, count: int) -> Plan:
     kind = plan(source, centers, Usage()).kind if 8 * count <= k or count == 1 else YINYANG
     kind = kind if count == 1 or kind == YINYANG_INT8 else YINYANG
     return Plan(kind, yinyang_cost(d, k, int8=kind.quantized) + count * (ranking + count))
+
+
+def int8_suits(centers: Doubles) -> bool:
+    """Whether int8 codes will rank rows more cheaply than float32 ones, if the rows lie about as these centres do."""
+    k, d = centers.shape
+    if not int8_usable(d):
+        return False
+    source = Source(sample := np.ascontiguousarray(centers[:: k // SAMPLED_CENTERS + 1]), 1, reused=False)
+    with np.errstate(all="ignore"):
+        outlook = _observe(source, sample, labelled=True)
+    settling = (outlook.int8 - outlook.products) * k / len(sample) * _ranking_cost(source, 1)
+    return yinyang_cost(d, k, int8=True) + settling < yinyang_cost(d, k, int8=False)

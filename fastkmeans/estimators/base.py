@@ -4,12 +4,12 @@ import contextlib
 import functools
 import importlib.util
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -20,21 +20,22 @@ from fastkmeans.algorithms.lloyd import Solution
 from fastkmeans.algorithms.seeding import Seeds, choose_seeds
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access, Data
-from fastkmeans.dense.direct import label_few
+from fastkmeans.dense.serving.finder import LABELS
+from fastkmeans.dense.serving.live import LiveFinder, is_readable
+from fastkmeans.estimators.index import CenterIndex, check_count, check_width, needs_copy, new_index, search_back_end
 from fastkmeans.estimators.inputs import (
     check_centers,
     check_enough_rows,
     check_room,
     check_rows,
     is_lazy,
-    is_plain,
     like_rows,
     open_data,
     result_dtype,
     to_host,
 )
 from fastkmeans.estimators.locating import locating
-from fastkmeans.estimators.parameters import COUNT, RULES, Rule, check_parameters, is_array_like
+from fastkmeans.estimators.parameters import RULES, Rule, check_parameters, is_array_like
 from fastkmeans.pickling import Versioned
 from fastkmeans.sparse.matrix import Columns, drop_empty_columns
 
@@ -71,11 +72,6 @@ class Clusterer(Versioned, ClusterMixin, BaseEstimator):
             raise
 
 
-def check_width(rows: Any, centers: Doubles) -> None:
-    if rows.shape[1] != centers.shape[1]:
-        raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
-
-
 def warn_if_too_few(distinct: int, k: int) -> None:
     if distinct < k:
         warnings.warn(
@@ -98,6 +94,8 @@ def keep_labels(solution: Solution) -> Any:
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     """A model that is its `cluster_centers_`."""
 
+    __slots__ = ("_live",)  # a slot is no part of `vars`, a pickle or a copy
+
     cluster_centers_: Array
 
     def predict(self, X: ArrayLike) -> Any:
@@ -113,14 +111,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         labels : int32 array of shape (n_samples,)
             The index of each row's nearest centre.
         """
-        fitted, access = vars(self), self._reading()
-        if is_plain(X) and "feature_names_in_" not in fitted and not access.cosine and access.device == "cpu":
-            labels = label_few(X, fitted.get("cluster_centers_"))
-            if labels is not None:
-                return labels
-        # Sparse rows touch few of the centres' values, so widening them all would be most of the work.
-        with self._open(X, access, copy=access.cosine or not issparse(X)) as (_, data, centers):
-            return data.predict(centers)
+        return self._search(X, LABELS)
 
     def transform(self, X: ArrayLike) -> Any:
         """Give the distance from each row to each centre. It is Euclidean, or 1 - cosine if the metric is "cosine".
@@ -163,11 +154,32 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         >>> distances.tolist(), indices.tolist()
         ([[1.0, 3.0]], [[2, 0]])
         """
-        check_parameters("nearest", {"n": n}, {"n": COUNT})
-        with self._open(X, self._reading()) as (_, data, centers):
-            if n > len(centers):
-                raise ValueError(f"n={n} should be <= the number of centres, {len(centers)}.")
-            return data.nearest(centers, int(n))
+        return self._search(X, check_count(n))
+
+    def to_index(self) -> CenterIndex:
+        """Take a snapshot of the centres that is made to answer many small calls.
+
+        The model's own `predict` and `nearest` must read all of `cluster_centers_` on every call, in case it has been
+        edited. An index cannot change, so it reads only what it has prepared.
+
+        Returns
+        -------
+        index : CenterIndex
+            It gives this model's present answers, whatever becomes of the model. It keeps the metric, the column
+            names, `n_jobs`, `device` and `memory_limit`.
+
+        See Also
+        --------
+        KMeans.from_centers : Makes a model, and so an index, from centres that you have saved.
+
+        Examples
+        --------
+        >>> from fastkmeans import KMeans
+        >>> KMeans.from_centers([[0, 0], [10, 0]]).to_index().predict([[9, 1]]).tolist()
+        [1]
+        """
+        access, centers = self._reading(), self._checked_centers(copy=False)
+        return new_index(centers, access, vars(self).get("feature_names_in_"), type(self).__name__)
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Measure how well the centres serve these rows. Higher is better.
@@ -250,6 +262,33 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _search(self, X: Any, count: int) -> Any:
+        """Labels or a ranking, by the same route as an index."""
+        fitted, access = vars(self), self._reading()
+        bare = type(X) is np.ndarray and X.ndim == 2 and "feature_names_in_" not in fitted
+        bare = bare and X.shape[1] == fitted.get("n_features_in_")  # so there is nothing else to check
+        if bare and (found := self._find(X, count, access)) is not None:
+            return found
+        if "cluster_centers_" not in fitted or "n_features_in_" not in fitted:
+            self._checked_centers(copy=False)
+        rows = check_rows(X, self, reset=False)
+        if not bare and type(rows) is np.ndarray and (found := self._find(rows, count, access)) is not None:
+            return found
+        centers = self._checked_centers(copy=needs_copy(rows, count, access))
+        return search_back_end(X, rows, centers, count, access)
+
+    def _find(self, rows: Array, count: int, access: Access) -> Any:
+        centers = vars(self).get("cluster_centers_")
+        if type(centers) is not np.ndarray:
+            return None
+        live = getattr(self, "_live", None)
+        if live is None or live[0]() is not centers or live[1] != access:
+            if access.device != "cpu" or not is_readable(centers):
+                return None
+            finder = LiveFinder(centers, access.cosine, access.n_jobs, access.memory)
+            self._live = live = weakref.ref(centers), access, finder
+        return live[2].find(rows, count, centers)
+
     def _reading(self) -> Access:
         """How a fitted model reads rows. Its parameters may have been set since the fit."""
         get = vars(self).get
@@ -269,9 +308,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     @contextlib.contextmanager
     def _open(
-        self, X: Any, access: Access, sample_weight: ArrayLike | None = None, *, copy: bool = True
+        self, X: Any, access: Access, sample_weight: ArrayLike | None = None
     ) -> Iterator[tuple[Any, Data, Doubles]]:
-        centers, rows = self._checked_centers(copy=copy), check_rows(X, self, reset=False)
+        centers, rows = self._checked_centers(), check_rows(X, self, reset=False)
         check_width(rows, centers)
         with locating(rows, X):
             access = access._replace(names=column_names(X)) if is_lazy(X) else access

@@ -14,8 +14,8 @@ from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.stream import Stream, find_lone_rows, measure_weights
 from fastkmeans.data.protocol import Data, LocalData
 from fastkmeans.data.weights import weighted_sum
-from fastkmeans.estimators.base import check_width
 from fastkmeans.estimators.export import Exportable
+from fastkmeans.estimators.index import check_width
 from fastkmeans.estimators.inputs import (
     check_enough_rows,
     check_room,

@@ -174,9 +174,9 @@ def count_bits(bit_set: types.Integer) -> Lowering:
 
 
 @instruction
-def repeat(a: Vec, times: types.IntegerLiteral) -> Lowering:
-    """`times` copies of `a`, end to end."""
-    count = times.literal_value
+def repeat(a: Vec, times: types.IntegerLiteral | types.UniTuple) -> Lowering:
+    """`times` copies of `a`, or one for each entry of a tuple, end to end."""
+    count = times.count if isinstance(times, types.UniTuple) else times.literal_value
     return Vec(a.dtype, a.lanes * count)(a, times), lambda builder, value, _: emit_join(builder, [value] * count)
 
 

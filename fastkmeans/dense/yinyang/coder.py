@@ -20,6 +20,11 @@ def int8_usable(d: int) -> bool:
     return HAS_INT8_DOT and d <= MAX_INTEGER_COLUMNS
 
 
+def new_codes(count: int, d: int, *, int8: bool) -> Codes:
+    entries = aligned((count, round_up(d, PANEL) // (4 if int8 else 1)), np.int32 if int8 else np.float32)
+    return Codes(int8, entries, np.empty((count, STATS), np.float32))
+
+
 class Coder:
     """Makes the int8 or the float32 codes of one source. With `cached`, X's int8 codes are kept if they fit."""
 
@@ -37,11 +42,10 @@ class Coder:
         self.cache = CodeCache(kept, source.codes if kept and source.codes else self.new_codes(0))
 
     def new_codes(self, count: int) -> Codes:
-        entries = aligned((count, self._padded // self._per_entry), self._dtype)
-        return Codes(self._int8, entries, np.empty((count, STATS), np.float32))
+        return new_codes(count, self.source.d, int8=self._int8)
 
-    def new_panels(self, k: int) -> Panels:
-        count, has_points = round_up(k, PANEL), self._int8 and self.source.d >= MIN_POINT_COLUMNS
+    def new_panels(self, k: int, *, points: bool = True) -> Panels:
+        count, has_points = round_up(k, PANEL), points and self._int8 and self.source.d >= MIN_POINT_COLUMNS
         codes = self.new_codes(count)
         codes.entries[k:], codes.stats[k:], codes.stats[k:, BASE_SQ] = 0, 0, np.inf
         entries = aligned((count // PANEL, -(-self.source.d // self._per_entry), PANEL), self._dtype)

@@ -25,6 +25,7 @@ from fastkmeans.simd.ops import (
     repeat,
     rint,
     splat,
+    split,
     sqrt,
     total,
     where,
@@ -37,6 +38,7 @@ from fastkmeans.threads.threaded import claim_ranges, threaded
 # squared norm.
 CODE_UNIT, LENGTH, RESIDUAL, BASE_SQ = range(4)
 STATS = 4
+FOUR_PANELS = 4 * PANEL
 ROW_ZERO = 128  # added to the codes of rows, because the int8 instruction wants one unsigned operand
 
 
@@ -136,6 +138,19 @@ def encode_panels(job: Longs, centers: Rows, center_ids: Ints, frame: Frame, pan
 
 
 @inlined
+def _lower_sq(dots: Vec, codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
+    at = panel * STATS * PANEL
+    unit = repeat(load(panels.stats, at + CODE_UNIT * PANEL, PANEL) * -2.0, picked)
+    length = repeat(load(panels.stats, at + LENGTH * PANEL, PANEL) * -2.0, picked)
+    residual = repeat(load(panels.stats, at + RESIDUAL * PANEL, PANEL) * -2.0, picked)
+    base_sq = repeat(load(panels.stats, at + BASE_SQ * PANEL, PANEL), picked)
+    lower_sq = base_sq + spread(codes.stats, picked, BASE_SQ, PANEL)
+    lower_sq = fma(convert(dots, np.float32) * spread(codes.stats, picked, CODE_UNIT, PANEL), unit, lower_sq)
+    lower_sq = fma(spread(codes.stats, picked, RESIDUAL, PANEL), length, lower_sq)
+    return fma(spread(codes.stats, picked, LENGTH, PANEL), residual, lower_sq)
+
+
+@inlined
 def tile_lower_sq(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
     """Lower bounds on the squared distances from TILE_ROWS picked codes to a panel, with PANEL lanes for each row."""
     depth = panels.entries.shape[1]
@@ -143,15 +158,25 @@ def tile_lower_sq(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: 
     for j in range(depth):
         centers = repeat(load(panels.entries, (panel * depth + j) * PANEL, PANEL), TILE_ROWS)
         dots = add_products(dots, spread(codes.entries, picked, j, PANEL), centers)
-    at = panel * STATS * PANEL
-    unit = repeat(load(panels.stats, at + CODE_UNIT * PANEL, PANEL) * -2.0, TILE_ROWS)
-    length = repeat(load(panels.stats, at + LENGTH * PANEL, PANEL) * -2.0, TILE_ROWS)
-    residual = repeat(load(panels.stats, at + RESIDUAL * PANEL, PANEL) * -2.0, TILE_ROWS)
-    base_sq = repeat(load(panels.stats, at + BASE_SQ * PANEL, PANEL), TILE_ROWS)
-    lower_sq = base_sq + spread(codes.stats, picked, BASE_SQ, PANEL)
-    lower_sq = fma(convert(dots, np.float32) * spread(codes.stats, picked, CODE_UNIT, PANEL), unit, lower_sq)
-    lower_sq = fma(spread(codes.stats, picked, RESIDUAL, PANEL), length, lower_sq)
-    return fma(spread(codes.stats, picked, LENGTH, PANEL), residual, lower_sq)
+    return _lower_sq(dots, codes, picked, panels, panel)
+
+
+@inlined
+def row_lower_sq(codes: Codes, code_row: int, panels: Panels, panel: int) -> Vec:
+    """The same for one code. Four sums take turns, so that no product waits for the last."""
+    depth, picked = panels.entries.shape[1], (code_row,)
+    first = load(panels.bias, panel * PANEL, PANEL)
+    second = third = fourth = convert(splat(np.int32(0), PANEL), panels.bias)
+    for j in range(0, depth - 3, 4):
+        centers = split(load(panels.entries, (panel * depth + j) * PANEL, FOUR_PANELS), PANEL)
+        first = add_products(first, spread(codes.entries, picked, j, PANEL), centers[0])
+        second = add_products(second, spread(codes.entries, picked, j + 1, PANEL), centers[1])
+        third = add_products(third, spread(codes.entries, picked, j + 2, PANEL), centers[2])
+        fourth = add_products(fourth, spread(codes.entries, picked, j + 3, PANEL), centers[3])
+    for j in range(depth & ~3, depth):
+        last = load(panels.entries, (panel * depth + j) * PANEL, PANEL)
+        first = add_products(first, spread(codes.entries, picked, j, PANEL), last)
+    return _lower_sq((first + second) + (third + fourth), codes, picked, panels, panel)
 
 
 @inlined

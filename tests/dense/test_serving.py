@@ -1,0 +1,116 @@
+"""The kernels behind an index and a model's small calls, against the naive twin and the back ends."""
+
+import naive
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import problems
+
+from fastkmeans.data.cosine import directions, open_rows
+from fastkmeans.data.protocol import Access
+from fastkmeans.dense.costs import COSTS
+from fastkmeans.dense.data import DenseData
+from fastkmeans.dense.serving import coded, finder, live
+from fastkmeans.dense.serving.finder import LABELS, SCANNED_ROWS, Scanner, make_finder
+from fastkmeans.dense.yinyang.coder import int8_usable
+from fastkmeans.threads import task
+
+COUNTS = st.sampled_from([1, 2, 10, 17, 256])
+
+
+def pose(problem, cosine):
+    """Rows and centres. Some rows lie on centres, some between two, some far outside them all, and one is zero."""
+    X, k, rng = problem
+    centers = X[rng.choice(len(X), k)].astype(np.float32 if X.itemsize <= 4 and rng.random() < 0.7 else np.float64)
+    centers[~centers.any(axis=1)] = 1 if cosine else 0
+    rows = X[: rng.choice([1, 2, 3, 9, 33, 70])].copy()
+    if X.itemsize >= 4:
+        rows[2::5] = centers[0] / 2 + centers[-1] / 2
+        rows[1::7] = np.clip(rows[1::7] * np.float64(10.0 ** rng.uniform(0, 25)), -1e37, 1e37)
+    rows[4:5] = 0
+    return rows, centers
+
+
+def assert_answers(find, rows, centers, count, cosine):
+    distances, indices = find(rows, count)
+    data = open_rows(DenseData, rows, None, Access(cosine=cosine))
+    expected = data.nearest(centers.astype(np.float64), count)
+    np.testing.assert_array_equal(indices, expected[1], strict=True)
+    np.testing.assert_array_equal(distances, expected[0], strict=True)
+    np.testing.assert_array_equal(find(rows, LABELS), indices[:, 0].astype(np.int32), strict=True)
+    directed = rows.any(axis=1) | (not cosine)
+    squares = naive.squared_distances(data.take(np.arange(len(rows))), directions(centers) if cosine else centers)
+    if rows.shape[1] <= 128:
+        np.testing.assert_array_equal(indices[directed], squares.argsort(axis=1, kind="stable")[directed, :count])
+    found = 2 * distances if cosine else distances**2
+    np.testing.assert_allclose(found[directed], np.sort(squares, axis=1)[directed, :count], rtol=1e-14)
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("way", ["alone", "rows shared", "centres shared"])
+@given(problems(), COUNTS)
+def test_prepared_centres_give_exact_answers(way, cosine, problem, count):
+    rows, centers = pose(problem, cosine)
+    with pytest.MonkeyPatch.context() as patch:
+        int8, scaled = problem[2].random(2) < 0.5
+        patch.setattr(coded, "int8_suits", lambda centers: int8 and int8_usable(centers.shape[1]))
+        patch.setattr(finder, "SCALED_VALUES", np.inf if scaled else 0)
+        if way != "alone":
+            patch.setattr(finder, "COSTS", COSTS._replace(shared_call=0))
+            patch.setattr(task, "THREAD_COST", 1)
+            patch.setattr(finder, "CACHED_BYTES", 0 if way == "centres shared" else np.inf)
+        assert_answers(make_finder(centers, cosine, 3).find, rows, centers, min(count, len(centers)), cosine)
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@given(problems(), COUNTS)
+def test_a_scan_gives_exact_answers(cosine, problem, count):
+    rows, centers = pose(problem, cosine)
+    scanner = Scanner(centers.shape, cosine, 3)
+
+    def find(rows, count):
+        return scanner.find(rows, count, centers)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(task, "THREAD_COST", 1)
+        assert_answers(find, rows[:SCANNED_ROWS], centers, min(count, len(centers)), cosine)
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize(("k", "d"), [(4097, 1), (4097, 2), (70_000, 3), (5000, 7), (5000, 8), (3000, 200)])
+def test_many_centres_on_a_grid_tie_by_index(k, d, cosine):
+    rng = np.random.default_rng(k + d)
+    centers, rows = rng.integers(1, 6, (k, d)).astype(np.float32), rng.integers(12, size=(12, d)) / 2
+    found = make_finder(centers, cosine, 2)
+    for count in (1, 40):
+        assert_answers(found.find, rows, centers, count, cosine)
+        assert_answers(found.find, rows[:1], centers, count, cosine)
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("d", [1, 3, 8, 40])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 1e200])
+def test_bad_values_are_left_to_the_back_ends(bad, d, cosine):
+    centers = naive.blobs(300, d)
+    rows, scanner, prepared = centers[:5].copy(), Scanner(centers.shape, cosine, 1), make_finder(centers, cosine, 1)
+    rows[3, -1] = bad
+    for count in (LABELS, 1, 10):
+        assert prepared.find(rows, count) is scanner.find(rows, count, centers) is None
+    centers[-1, 0] = bad
+    assert scanner.find(rows[:1], 1, centers) is make_finder(centers, cosine, 1).find(rows[:1], 1) is None
+
+
+@pytest.mark.parametrize("size", [1, 31, 32, 33, 2**15 + 1, 2**16 + 40])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_copy_notices_one_changed_bit_anywhere(monkeypatch, always_threaded, size, shared):
+    monkeypatch.setattr(live, "SHARED_BYTES", 0 if shared else np.inf)
+    centers = np.random.default_rng(0).random((size, 1), np.float32)
+    copy = live.Copy(centers, 2)
+    for at in {0, size // 2, max(size - 2, 0), size - 1}:
+        assert copy.matches(centers)
+        centers.view(np.int32)[at] ^= 1
+        assert not copy.matches(centers)
+        centers.view(np.int32)[at] ^= 1
+    assert not copy.matches(centers.view(np.int32))
+    assert copy.matches(centers.T) == (size == 1)
