@@ -86,7 +86,8 @@ class Index(Versioned):
         """
         if type(k) is not int or k < 1:
             check_parameters("search", {"k": k}, _RULES)
-        spherical, count, n = self._model.metric == "cosine", min(k, self.ntotal), np.shape(x)[0]
+        spherical, count = self._model.metric == "cosine", min(k, self.ntotal)
+        n: int = np.shape(x)[0]
         if (size := n * (12 * k + 16 * count)) > SMALL:
             require_room(size, f"{n:,} x {k:,} distances and their indices")
         values, indices = np.empty((n, count), np.float32), np.empty((0, count), np.int64)

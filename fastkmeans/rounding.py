@@ -62,8 +62,9 @@ GPU_SUBNORMAL_SQ = 2.0**-20  # added to squared norms, because subnormal codes a
 GPU_RESOLUTION = 1.01 * 2.0**-11  # a residual is at most this fraction of the length, apart from subnormals
 GPU_FLOAT64_SLACK = 2.0**-30
 
-# Lemma 15: the squares of a shorter vector may have underflowed, so that dividing by its length gives no unit vector.
-MIN_LENGTH = 1e-140
+# Lemma 15: a scan under cosine.
+COSINE_SLACKS = 4  # the error of a squared distance, in units of `difference_slack`
+MIN_LENGTH = 1e-140  # a shorter row may lose squares to underflow, so dividing by its length gives no unit vector
 
 # Running sums are made afresh once what has passed through them exceeds what remains by this factor, which is when
 # 16 of their 53 bits may have cancelled.

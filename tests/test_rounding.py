@@ -15,6 +15,7 @@ from scipy import sparse
 from screens import require, screen_seeding
 
 from fastkmeans import KMeans, rounding
+from fastkmeans.data.cosine import directions
 from fastkmeans.data.protocol import Access
 from fastkmeans.data.weights import as_multipliers
 from fastkmeans.dense import planner
@@ -28,6 +29,9 @@ from fastkmeans.dense.rows import as_rows
 from fastkmeans.dense.screen import DIRECT, HAMERLY, HAMERLY_INT16, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.screens import CodedTrials, StripTrials
 from fastkmeans.dense.seeding.seeder import DenseSeeder
+from fastkmeans.dense.serving.desk import new_desk
+from fastkmeans.dense.serving.scan import narrow, tile_lower
+from fastkmeans.dense.serving.tree import FAN, box_squares, build_tree
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import Coder
 from fastkmeans.dense.yinyang.codes import LENGTH, RESIDUAL, ROW_ZERO, STATS, encode, tile_lower_sq, tile_upper_sq
@@ -212,3 +216,54 @@ def test_rows_too_long_for_the_lemmas_get_no_screen():
     assert planner.plan(source, centers, Usage(20, iterated=True)).kind == DIRECT
     assert planner.plan_ranking(source, centers, 2).kind == DIRECT
     assert KMeans.from_centers(centers).predict(X).tolist() == [0] * 5 + [1] * 4
+
+
+@uncached_kernel
+def box_bounds(rows, tree, lower):
+    for i in range(rows.shape[0]):
+        store(lower, i * FAN, box_squares(rows[i], tree, 0))
+
+
+@pytest.mark.parametrize("dtype", naive.DTYPES)
+def test_lemma_14(dtype):
+    """The bound has no allowance, and must hold to the bit."""
+    for source, _ in cases(dtype, widths=(1, 2, 3, 7)):
+        rows, lower = source.X.astype(np.float64), np.empty((source.n, FAN))
+        centers = (rows + rows[::-1] * 1e-9)[:60]
+        box_bounds(rows, tree := build_tree(centers), lower)
+        squares = naive.squared_distances(rows, centers)
+        for leaf, center_ids in enumerate(tree.center_ids):
+            assert (lower[:, leaf] <= squares[:, center_ids[center_ids < 60]].min(axis=1)).all()
+        assert np.isinf(lower[:, len(tree.leaves) :]).all()
+
+
+@uncached_kernel
+def scan_bounds(desk, centers, row, lower):
+    n, k = lower.shape
+    for i in range(n):
+        error = narrow(desk, i, row)
+        for c in range(0, k, TILE_ROWS):
+            store(lower, i * k + c, tile_lower(row, error, centers, consecutive(c, TILE_ROWS), desk.cosine))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("tile", ["scan", "scan by cosine"])
+def test_lemma_15(check, tile, dtype):
+    for source, centers in cases(dtype):
+        with np.errstate(over="ignore"):
+            rows, centers, cosine = source.X.astype(np.float64), centers.astype(dtype), tile != "scan"
+        if not (np.isfinite(centers).all() and centers.any(axis=1).all() and rows.any(axis=1).all()):
+            continue
+        desk, lower = new_desk(source.n, source.d, cosine=cosine), np.empty((source.n, 16), np.float32)
+        desk.staged[:], desk.staged[:, : source.d] = 0, (rows := directions(rows) if cosine else rows)
+        scan_bounds(desk, centers, np.empty(round_up(source.d, PANEL), np.float32), lower)
+        true, slack = (
+            naive.squared_distances(rows, directions(centers) if cosine else centers),
+            (source.d + 16) * 2.0**-24,
+        )
+        # The scan has no upper bound. This one mirrors the lower, to show how much of the allowance is used.
+        error = rounding.FRAME_SLACK * np.linalg.norm(rows, axis=1, keepdims=True) + rounding.UNDERFLOW
+        root = (np.sqrt(np.abs(lower, dtype=np.float64) + 2 * rounding.UNDERFLOW_SQ) + error) * (
+            1 + 2.5 * slack
+        ) + error
+        check(lower, true, lower + 2 * rounding.COSINE_SLACKS * slack if cosine else root**2)

@@ -13,11 +13,13 @@ from fastkmeans.dense.yinyang.coder import new_codes
 from fastkmeans.dense.yinyang.codes import Codes, Panels, row_lower_sq, tile_lower_sq
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
 from fastkmeans.simd.arrays import aligned, read_only, round_up
-from fastkmeans.simd.memory import consecutive, get, load, load_where, store, store_where
+from fastkmeans.simd.memory import consecutive, get, load, load_where, put, store, store_where
 from fastkmeans.simd.ops import (
     any_lane,
     bits,
     convert,
+    greatest,
+    lane,
     lane_numbers,
     least,
     lowest_bit,
@@ -32,6 +34,7 @@ from fastkmeans.simd.target import PANEL, TILE_ROWS
 from fastkmeans.simd.vector import Vec
 
 PLACES = 8  # of a ranking, in one vector
+SORTED = 2 * PLACES  # the first centres of a longer ranking, which are sorted in one go
 SECTION = 8 * PANEL  # consecutive centres, which a ranking passes over together if all their bounds are high
 LONE_ROWS = TILE_ROWS // 4  # up to this many are quicker one by one than in a tile
 LARGEST = np.finfo(np.float32).max
@@ -86,6 +89,48 @@ def insert(own: Ranking, square: float, c: int) -> None:
         store(own.distances, at, where(pushed, shifted, where(displaced, square, squares)))
         store(own.indices, at, where(pushed, shifted_ids, where(displaced, c, ids)))
         below, below_ids = squares, ids
+
+
+@inlined
+def insert_if_nearer(own: Ranking, square: float, c: int) -> None:
+    """`insert` for a ranking of which only the first place matters."""
+    nearest, leader = get(own.distances, 0), get(own.indices, 0)
+    nearer = (square < nearest) | ((square == nearest) & (c < leader))
+    put(own.distances, 0, square if nearer else nearest)
+    put(own.indices, 0, c if nearer else leader)
+
+
+@inlined
+def sort_first(own: Ranking, size: int) -> None:
+    """Sort the first `size` places, which are at most SORTED and in the order of their centres. The rest are clear.
+
+    Each counts those that come before it. Unlike insertions, these counts do not wait for each other.
+    """
+    squares, ids = load(own.distances, 0, SORTED), load(own.indices, 0, SORTED)
+    places, lanes = splat(0, SORTED), lane_numbers(SORTED)
+    for other in range(size):
+        square = get(own.distances, other)
+        places = where((squares > square) | ((squares == square) & (lanes > other)), places + 1, places)
+    for at in range(SORTED):
+        place = lane(places, at) if at < size else at
+        put(own.distances, place, lane(squares, at))
+        put(own.indices, place, lane(ids, at))
+
+
+@inlined
+def _offer(own: Ranking, square: float, c: int, count: int, unsorted: int) -> int:
+    """Let centre c into the ranking, of which so many places wait for `sort_first`, or -1. Returns that number."""
+    if count == 1:
+        insert_if_nearer(own, square, c)
+    elif unsorted < 0:
+        insert(own, square, c)
+    else:
+        put(own.distances, unsorted, square)
+        put(own.indices, unsorted, c)
+        if unsorted + 1 < SORTED:
+            return unsorted + 1
+        sort_first(own, SORTED)
+    return -1
 
 
 @inlined
@@ -145,9 +190,12 @@ def _guess_limit(lows: Floats, slot: int, count: int) -> np.float32:
     lanes = load(lows, at, PANEL)
     for section in range(1, lows.shape[1]):
         lanes = minimum(load(lows, at + section * PANEL, PANEL), lanes)
-    for _ in range(minimum(count, PANEL) - 1):
-        lanes = where(lanes == least(lanes), np.inf, lanes)
-    return least(lanes)
+    if count == 1:
+        return least(lanes)
+    below = splat(np.int32(0), PANEL)
+    for other in range(PANEL):
+        below = where(lanes > lane(lanes, other), below + 1, below)
+    return greatest(where(below < count, lanes, -np.inf))
 
 
 @inlined
@@ -164,6 +212,7 @@ def rank_row(
     """Measure the centres of the lowest bounds, then any other whose bound does not exceed the last ranked distance."""
     (lower_sq, lows), k = scratch.bounds, table.singles.shape[0] + table.doubles.shape[0]
     clear(own)
+    unsorted = 0 if own.indices.size >= SORTED else -1
     above, limit = np.float32(-np.inf), _guess_limit(lows, slot, count)
     for sweep in range(2):
         for section in range(lows.shape[1]):
@@ -174,10 +223,12 @@ def rank_row(
                 while chosen:
                     c = first + lowest_bit(chosen)
                     chosen &= chosen - 1
-                    insert(own, _measure(rows, i, table, c, scratch.direction), c)
+                    unsorted = _offer(own, _measure(rows, i, table, c, scratch.direction), c, count, unsorted)
                 if sweep:
                     limit = _in_frame(get(own.distances, count - 1), scale)
-        above, limit = limit, _in_frame(get(own.distances, count - 1), scale)
+        if unsorted > 0:
+            sort_first(own, unsorted)
+        unsorted, above, limit = -1, limit, _in_frame(get(own.distances, count - 1), scale)
 
 
 @inlined

@@ -39,6 +39,8 @@ from fastkmeans.estimators.parameters import RULES, Rule, check_parameters, is_a
 from fastkmeans.pickling import Versioned
 from fastkmeans.sparse.matrix import Columns, drop_empty_columns
 
+_NO_FINDER: tuple[Any, ...] = (lambda: None, None, None, None, None, None)
+
 
 @functools.lru_cache(typed=True)
 def _check_reading(owner: str, n_jobs: Any, metric: Any, device: Any, memory_limit: Any) -> None:
@@ -264,30 +266,34 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
 
     def _search(self, X: Any, count: int) -> Any:
         """Labels or a ranking, by the same route as an index."""
-        fitted, access = vars(self), self._reading()
+        fitted = self.__dict__
         bare = type(X) is np.ndarray and X.ndim == 2 and "feature_names_in_" not in fitted
         bare = bare and X.shape[1] == fitted.get("n_features_in_")  # so there is nothing else to check
-        if bare and (found := self._find(X, count, access)) is not None:
+        if bare and (found := self._find(X, count)) is not None:
             return found
+        access = self._reading()
         if "cluster_centers_" not in fitted or "n_features_in_" not in fitted:
             self._checked_centers(copy=False)
         rows = check_rows(X, self, reset=False)
-        if not bare and type(rows) is np.ndarray and (found := self._find(rows, count, access)) is not None:
+        if not bare and type(rows) is np.ndarray and (found := self._find(rows, count)) is not None:
             return found
         centers = self._checked_centers(copy=needs_copy(rows, count, access))
         return search_back_end(X, rows, centers, count, access)
 
-    def _find(self, rows: Array, count: int, access: Access) -> Any:
-        centers = vars(self).get("cluster_centers_")
-        if type(centers) is not np.ndarray:
-            return None
-        live = getattr(self, "_live", None)
-        if live is None or live[0]() is not centers or live[1] != access:
-            if access.device != "cpu" or not is_readable(centers):
+    def _find(self, rows: Array, count: int) -> Any:
+        """The finder serves for as long as the centres and the parameters are the same objects."""
+        get = self.__dict__.get
+        owner, n_jobs, metric, device, memory_limit, finder = getattr(self, "_live", _NO_FINDER)
+        centers: Any = get("cluster_centers_")
+        same = n_jobs is get("n_jobs") and metric is get("metric")
+        same = same and device is get("device") and memory_limit is get("memory_limit")
+        if not (same and centers is not None and owner() is centers):
+            if (access := self._reading()).device != "cpu" or not is_readable(centers):
+                self._live = _NO_FINDER
                 return None
             finder = LiveFinder(centers, access.cosine, access.n_jobs, access.memory)
-            self._live = live = weakref.ref(centers), access, finder
-        return live[2].find(rows, count, centers)
+            self._live = weakref.ref(centers), *map(get, ("n_jobs", "metric", "device", "memory_limit")), finder
+        return finder.find(rows, count, centers)
 
     def _reading(self) -> Access:
         """How a fitted model reads rows. Its parameters may have been set since the fit."""

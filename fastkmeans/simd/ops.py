@@ -131,11 +131,16 @@ total, least, greatest = _reduction(arithmetic("add")), _reduction(_picker("<"))
 numpy_total = _reduction(arithmetic("add"), by_halves=False)  # slower, but in the order of NumPy's pairwise sum
 
 
-@instruction
-def least_of_each(block: Vec, parts: types.IntegerLiteral) -> Lowering:
-    """The smallest value in each of the block's equal parts."""
-    vec = Vec(block.dtype, parts.literal_value)
-    return vec(block, parts), lambda builder, value, _: _emit_fold(builder, _picker("<"), vec.dtype, value, vec.lanes)
+def _reduction_by_part(combine: Callable[..., ir.Value]) -> Any:
+    def function(block: Vec, parts: types.IntegerLiteral) -> Lowering:
+        vec = Vec(block.dtype, parts.literal_value)
+        return vec(block, parts), lambda builder, value, _: _emit_fold(builder, combine, vec.dtype, value, vec.lanes)
+
+    return instruction(function)
+
+
+# The smallest value, and the sum, in each of a block's equal parts.
+least_of_each, total_of_each = _reduction_by_part(_picker("<")), _reduction_by_part(arithmetic("add"))
 
 
 @instruction

@@ -3,7 +3,7 @@
 import naive
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from problems import problems
 
@@ -11,7 +11,7 @@ from fastkmeans.data.cosine import directions, open_rows
 from fastkmeans.data.protocol import Access
 from fastkmeans.dense.costs import COSTS
 from fastkmeans.dense.data import DenseData
-from fastkmeans.dense.serving import coded, finder, live
+from fastkmeans.dense.serving import finder, live
 from fastkmeans.dense.serving.finder import LABELS, SCANNED_ROWS, Scanner, make_finder
 from fastkmeans.dense.yinyang.coder import int8_usable
 from fastkmeans.threads import task
@@ -54,7 +54,7 @@ def test_prepared_centres_give_exact_answers(way, cosine, problem, count):
     rows, centers = pose(problem, cosine)
     with pytest.MonkeyPatch.context() as patch:
         int8, scaled = problem[2].random(2) < 0.5
-        patch.setattr(coded, "int8_suits", lambda centers: int8 and int8_usable(centers.shape[1]))
+        patch.setattr(finder, "int8_suits", lambda centers: int8 and int8_usable(centers.shape[1]))
         patch.setattr(finder, "SCALED_VALUES", np.inf if scaled else 0)
         if way != "alone":
             patch.setattr(finder, "COSTS", COSTS._replace(shared_call=0))
@@ -64,17 +64,23 @@ def test_prepared_centres_give_exact_answers(way, cosine, problem, count):
 
 
 @pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
 @given(problems(), COUNTS)
-def test_a_scan_gives_exact_answers(cosine, problem, count):
+def test_a_scan_gives_exact_answers(shared, cosine, problem, count):
     rows, centers = pose(problem, cosine)
     scanner = Scanner(centers.shape, cosine, 3)
 
     def find(rows, count):
         return scanner.find(rows, count, centers)
 
+    rows, peaks = rows[:SCANNED_ROWS], np.abs(centers).max(axis=1).astype(np.float64)
+    in_range = max(peaks.max(), float(np.abs(rows).max())) < 1e16 and (peaks.min() > 1e-11 or not cosine)
+    assume(in_range or find(rows, 1) is not None)  # beyond float32's range it may decline
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(task, "THREAD_COST", 1)
-        assert_answers(find, rows[:SCANNED_ROWS], centers, min(count, len(centers)), cosine)
+        if shared:
+            patch.setattr(finder, "COSTS", COSTS._replace(shared_call=0))
+            patch.setattr(task, "THREAD_COST", 1)
+        assert_answers(find, rows, centers, min(count, len(centers)), cosine)
 
 
 @pytest.mark.parametrize("cosine", [False, True])
@@ -97,6 +103,7 @@ def test_bad_values_are_left_to_the_back_ends(bad, d, cosine):
     rows[3, -1] = bad
     for count in (LABELS, 1, 10):
         assert prepared.find(rows, count) is scanner.find(rows, count, centers) is None
+        assert prepared.find(np.tile(rows, (4, 1)), count) is None
     centers[-1, 0] = bad
     assert scanner.find(rows[:1], 1, centers) is make_finder(centers, cosine, 1).find(rows[:1], 1) is None
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
-from fastkmeans.dense.planner import int8_suits
 from fastkmeans.dense.ranking import Bounds, RankingScratch, Table, bound_section, rank_row
 from fastkmeans.dense.rows import Frame, Rows
-from fastkmeans.dense.serving.desk import Call, Desk, answer, own_ranking, stage
+from fastkmeans.dense.serving.desk import Call, Desk, answer, count_rows, own_ranking, stage
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import Coder
 from fastkmeans.dense.yinyang.codes import ROW_ZERO, Panels, encode
@@ -36,7 +35,7 @@ def _take_rows(call: Call, first: int, size: int, frame: Frame, scratch: Scratch
 
 
 @inlined
-def _answer_rows(call: Call, first: int, size: int, scale: float, table: Table, scratch: Scratch) -> int:
+def answer_rows(call: Call, first: int, size: int, scale: float, table: Table, scratch: Scratch) -> int:
     """Rank the staged rows by their bounds. Returns how many have too few finite distances."""
     (desk, work), invalid = scratch, 0
     rows, own = Rows(desk.staged, 0, None), own_ranking(call, desk)
@@ -56,7 +55,7 @@ def _screen_rows(call: Call, lo: int, hi: int, coded: Coded, scratch: Scratch) -
         _take_rows(call, first, size, coded.frame, scratch)
         for section in range(sections):
             bound_section(work.codes, size, coded.panels, section, work.bounds)
-        invalid += _answer_rows(call, first, size, coded.frame.scale, coded.table, scratch)
+        invalid += answer_rows(call, first, size, coded.frame.scale, coded.table, scratch)
     return invalid
 
 
@@ -66,7 +65,7 @@ def screen_here(
 ) -> int:
     coded, scratch = fetch(address)
     call = Call(singles, doubles, labels, distances, indices)
-    return _screen_rows(call, 0, singles.shape[0] + doubles.shape[0], coded, scratch)
+    return _screen_rows(call, 0, count_rows(call), coded, scratch)
 
 
 @threaded
@@ -80,7 +79,7 @@ def screen_together(job: Longs, call: Call, coded: Coded, scratch: Scratch) -> i
 @threaded
 def bound_together(job: Longs, call: Call, coded: Coded, bounds: Bounds, scratch: Scratch) -> None:
     """Write the bounds of one batch of rows on the claimed sections. Each thread encodes the rows for itself."""
-    size = call.singles.shape[0] + call.doubles.shape[0]
+    size = count_rows(call)
     _take_rows(call, 0, size, coded.frame, scratch)
     for lo, hi in claim_ranges(job):
         for section in range(lo, hi):
@@ -90,13 +89,13 @@ def bound_together(job: Longs, call: Call, coded: Coded, bounds: Bounds, scratch
 @kernel
 def answer_bounded(call: Call, scale: float, table: Table, scratch: Scratch) -> int:
     """Answer one batch of rows, which the scratch holds with their bounds."""
-    return _answer_rows(call, 0, call.singles.shape[0] + call.doubles.shape[0], scale, table, scratch)
+    return answer_rows(call, 0, count_rows(call), scale, table, scratch)
 
 
-def encode_centers(centers: Doubles, table: Table, n_jobs: int | None) -> Coded:
+def encode_centers(centers: Doubles, table: Table, n_jobs: int | None, *, int8: bool) -> Coded:
     """`table` gives the same centres for measuring, and may take less room."""
     source = Source(centers, n_jobs, reused=False)
-    coder = Coder(source, int8=int8_suits(centers), cached=False)
+    coder = Coder(source, int8=int8, cached=False)
     panels = coder.new_panels(len(centers), points=False)
     coder.fill_panels(panels, centers, np.arange(len(centers), dtype=np.int32))
     return Coded(source.frame, panels._replace(codes=coder.new_codes(0)), table)

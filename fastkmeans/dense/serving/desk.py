@@ -41,6 +41,11 @@ class Desk(NamedTuple):
 
 
 @inlined
+def count_rows(call: Call) -> int:
+    return call.singles.shape[0] + call.doubles.shape[0]
+
+
+@inlined
 def _widen(values: Array, i: int, staged: Doubles, slot: int) -> None:
     d, at = values.shape[1], slot * staged.shape[1]
     for j in range(0, d - PLACES, PLACES):

@@ -10,9 +10,11 @@ from fastkmeans.dense.serving.finder import DOUBLE, MAX_ROWS, SINGLE, Crew, Find
 from fastkmeans.dense.serving.scan import count_changes
 from fastkmeans.simd.arrays import aligned, read_only
 
+FLOATS = (SINGLE, DOUBLE)
 SHARED_BYTES = 2**19  # from this size on, threads compare two copies sooner than `memcmp` does
-# A scan reads the centres once and a comparison twice, which decides for this few rows and this many columns and bytes.
-FEW_ROWS, MIN_SCANNED_COLUMNS, MIN_SCANNED_BYTES = 2, 24, 2**19
+# A scan reads the centres once and a comparison twice, so with this many columns a scan wins for one row, and for
+# two once the centres are too large for the cache.
+MIN_SCANNED_COLUMNS, CACHED_BYTES = 12, 2**22
 MIN_SCANNED_VALUES = 2**12  # fewer are copied and checked at once, so a single call need not wait for the compiler
 PATIENCE = 2  # calls that go without codes, since making them costs several calls and the centres may not last
 SNAPSHOT_SIZE = 2  # a copy and its codes, in sizes of the centres
@@ -20,8 +22,8 @@ SNAPSHOT_SIZE = 2  # a copy and its codes, in sizes of the centres
 
 def is_readable(centers: Any) -> bool:
     """Whether the kernels can read these centres where they are."""
-    plain = type(centers) is np.ndarray and centers.ndim == 2 and centers.size > 0 and centers.flags.c_contiguous
-    return plain and centers.dtype in (SINGLE, DOUBLE) and centers.flags.aligned
+    plain = type(centers) is np.ndarray and centers.ndim == 2 and centers.size > 0
+    return plain and centers.dtype in FLOATS and (flags := centers.flags).c_contiguous and flags.aligned
 
 
 class Copy:
@@ -57,17 +59,16 @@ class LiveFinder:
     def __init__(self, centers: Array, cosine: bool, n_jobs: int | None, memory: int | None) -> None:
         self._shape, self._cosine, self._n_jobs = centers.shape, cosine, n_jobs
         self._scanner = Scanner(centers.shape, cosine, n_jobs)
-        large = centers.shape[1] >= MIN_SCANNED_COLUMNS and centers.nbytes >= MIN_SCANNED_BYTES
-        self._scanned_rows = FEW_ROWS * large
+        self._scannable = centers.size >= MIN_SCANNED_VALUES
+        wide = self._scannable and centers.shape[1] >= MIN_SCANNED_COLUMNS
+        self._scanned_rows = wide * (1 + (centers.nbytes > CACHED_BYTES))
         self._affordable = memory is None or SNAPSHOT_SIZE * centers.nbytes <= memory
         self._snapshot: tuple[Copy, Finder] | None = None
         self._calls = 0  # that a snapshot would have served
 
     def find(self, X: Array, count: int, centers: Array) -> Any:
-        """As `Finder.find`."""
-        if X.ndim != 2 or len(X) > MAX_ROWS:
-            return None
-        if len(X) > self._scanned_rows:
+        """As `Finder.find`, for an X of two dimensions."""
+        if self._scanned_rows < len(X) <= MAX_ROWS:
             if (snapshot := self._snapshot) is not None:
                 if snapshot[0].matches(centers):
                     return snapshot[1].find(X, count)
@@ -77,6 +78,6 @@ class LiveFinder:
                 copy = Copy(centers, self._n_jobs)
                 self._snapshot = snapshot = copy, make_finder(copy.centers, self._cosine, self._n_jobs)
                 return snapshot[1].find(X, count)
-        if centers.shape != self._shape or centers.size < MIN_SCANNED_VALUES or not is_readable(centers):
+        if centers.shape != self._shape or not self._scannable or not is_readable(centers):
             return None
         return self._scanner.find(X, count, centers)

@@ -2,89 +2,138 @@
 
 import numpy as np
 
-from fastkmeans._typing import Array, Doubles, Longs
-from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.exact import squared_distance
-from fastkmeans.dense.ranking import PLACES, SECTION, Bounds, Table
-from fastkmeans.dense.rows import Rows
-from fastkmeans.dense.serving.coded import Scratch
-from fastkmeans.dense.serving.desk import Call, Desk, stage
-from fastkmeans.rounding import DOWN, FLOAT64_SLACK, MIN_LENGTH, OVERFLOW_SQ, UNDERFLOW_SQ
-from fastkmeans.simd.memory import load, load_where, put, store
-from fastkmeans.simd.ops import any_lane, convert, fma, lane_numbers, minimum, splat, split, sqrt, total, where
-from fastkmeans.simd.target import PANEL
+from fastkmeans._typing import Array, Doubles, Floats, Ints, Longs
+from fastkmeans.compiler.jit import inlined, kernel
+from fastkmeans.dense.ranking import SECTION, Bounds, Table
+from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.serving.coded import Scratch, answer_rows
+from fastkmeans.dense.serving.desk import Call, Desk, count_rows, stage
+from fastkmeans.rounding import COSINE_SLACKS, DOWN, FRAME_SLACK, OVERFLOW_SQ, UNDERFLOW, UNDERFLOW_SQ, difference_slack
+from fastkmeans.simd.arrays import CACHE_LINE
+from fastkmeans.simd.memory import item_size, load, load_where, pick_rows, prefetch, store
+from fastkmeans.simd.ops import (
+    any_lane,
+    convert,
+    fma,
+    lane_numbers,
+    maximum,
+    minimum,
+    repeat,
+    splat,
+    sqrt,
+    total,
+    total_of_each,
+    where,
+)
+from fastkmeans.simd.pinned import fetch
+from fastkmeans.simd.target import LANES, PANEL, TILE_ROWS
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
-STEP = 4 * PLACES  # values that are read at once, for sums that do not wait for each other
+AHEAD = 1024  # values, at least, by which centres are prefetched
+STEP = 32  # words that are compared at once
 
 
 @inlined
-def _products(staged: Doubles, slot: int, centers: Array, c: int) -> tuple[float, float]:
-    """Of centre c with a staged row, and with itself."""
-    d, at = centers.shape[1], slot * staged.shape[1]
-    long_dots = long_squares = splat(0.0, STEP)
-    for j in range(0, d - STEP + 1, STEP):
-        values = convert(load(centers, c * d + j, STEP), np.float64)
-        long_dots, long_squares = fma(values, load(staged, at + j, STEP), long_dots), fma(values, values, long_squares)
-    dots, squares = _fold(long_dots), _fold(long_squares)
-    for j in range(d & -STEP, d, PLACES):
-        last = convert(load_where(centers, c * d + j, lane_numbers(PLACES) < d - j), np.float64)
-        dots, squares = fma(last, load(staged, at + j, PLACES), dots), fma(last, last, squares)
-    return total(dots), total(squares)
+def _add_columns(row: Vec, block: Vec, cosine: bool, squares: Vec, dots: Vec) -> tuple[Vec, Vec]:
+    if cosine:
+        return fma(block, block, squares), fma(block, row, dots)
+    return fma(block - row, block - row, squares), dots
 
 
 @inlined
-def _fold(sums: Vec) -> Vec:
-    parts = split(sums, PLACES)
-    return (parts[0] + parts[1]) + (parts[2] + parts[3])
+def tile_lower(row: Floats, error: float, centers: Array, picked: tuple[int, ...], cosine: bool) -> Vec:
+    """Lower bounds on the squared distances to TILE_ROWS centres (Lemma 15), or NaN where float32 is out of range.
+
+    `row` is in float32, and `error` is what Lemma 4 allows for its length.
+    """
+    d, stored = centers.shape[1], Rows(centers, 0, None)
+    squares = dots = repeat(splat(np.float32(0), LANES), TILE_ROWS)
+    ahead = picked[0] * d + maximum(TILE_ROWS * d, AHEAD)  # the CPU foresees one stream, but not a tile's short ones
+    for j in range(0, d - LANES + 1, LANES):
+        for line in range(0, TILE_ROWS * LANES, CACHE_LINE // item_size(centers)):
+            prefetch(centers, ahead + j * TILE_ROWS + line)
+        values = repeat(load(row, j, LANES), TILE_ROWS)
+        squares, dots = _add_columns(values, read(stored, picked, j, LANES, row), cosine, squares, dots)
+    j = d & -LANES
+    if j < d:
+        block = read(stored, picked, j, lane_numbers(LANES) < d - j, row)
+        squares, dots = _add_columns(repeat(load(row, j, LANES), TILE_ROWS), block, cosine, squares, dots)
+    sums = total_of_each(squares, TILE_ROWS)
+    if cosine:
+        lower_sq = 2 - COSINE_SLACKS * difference_slack(d) - 2 * total_of_each(dots, TILE_ROWS) / sqrt(sums)
+        return where((sums > UNDERFLOW_SQ) & (sums < OVERFLOW_SQ), lower_sq, np.nan)
+    lower = maximum(sqrt(sums) * (1 - difference_slack(d)) - error, 0.0)
+    return where(sums < OVERFLOW_SQ, lower * lower * DOWN - UNDERFLOW_SQ, np.nan)
 
 
 @inlined
-def _panel_squares(desk: Desk, slot: int, centers: Array, first: int, size: int) -> Vec:
-    """Squared distances to `size` centres, or under cosine just less (Lemma 15). NaN if a length is out of range."""
-    found = desk.own.distances  # no ranking is under way
-    if not desk.cosine:
-        for place in range(size):
-            put(found, place, squared_distance(Rows(desk.staged, 0, None), slot, centers, first + place))
-        return load(found, 0, PANEL)
-    for place in range(size):
-        dot, square = _products(desk.staged, slot, centers, first + place)
-        put(found, place, dot)
-        put(found, PANEL + place, square)
-    lengths = sqrt(load(found, PANEL, PANEL))
-    squares = 2 - FLOAT64_SLACK - 2 * load(found, 0, PANEL) / lengths
-    return where((lengths > MIN_LENGTH) & (lengths < 1 / MIN_LENGTH), squares, np.nan)
+def narrow(desk: Desk, slot: int, row: Floats) -> float:
+    """Write a staged row in float32, padded with zeros. Returns the error for `tile_lower`."""
+    width, squares = desk.staged.shape[1], splat(0.0, PANEL)
+    for j in range(0, width, PANEL):
+        values = load_where(desk.staged, slot * width + j, lane_numbers(PANEL) < width - j)
+        squares = fma(values, values, squares)
+        store(row, j, convert(values, np.float32))
+    return FRAME_SLACK * sqrt(total(squares)) + UNDERFLOW
 
 
 @inlined
-def _scan_section(desk: Desk, slot: int, centers: Array, section: int, bounds: Bounds) -> bool:
-    """Returns whether every square is finite."""
-    k, finite, lows = centers.shape[0], True, splat(np.float32(np.inf), PANEL)
-    for first in range(section * SECTION, minimum((section + 1) * SECTION, k), PANEL):
-        inside = lane_numbers(PANEL) < k - first
-        squares = _panel_squares(desk, slot, centers, first, minimum(k - first, PANEL))
-        finite &= not any_lane(inside & ~(squares < np.inf))
-        lower_sq = convert(where(inside, minimum(squares, OVERFLOW_SQ) * DOWN - UNDERFLOW_SQ, np.inf), np.float32)
-        store(bounds.lower_sq, slot * bounds.lower_sq.shape[1] + first, lower_sq)
-        lows = minimum(lower_sq, lows)
+def _scan_section(slot: int, centers: Array, section: int, bounds: Bounds, scratch: Scratch) -> bool:
+    """Returns whether every bound is sound."""
+    (desk, work), k, at = scratch, centers.shape[0], slot * bounds.lower_sq.shape[1]
+    error, sound, lanes = narrow(desk, slot, work.buffer), True, lane_numbers(TILE_ROWS)
+    for first in range(section * SECTION, minimum((section + 1) * SECTION, k), TILE_ROWS):
+        store(desk.own.indices, 0, convert(minimum(lanes + first, k - 1), np.int64))  # no ranking is under way
+        lower_sq = tile_lower(work.buffer, error, centers, pick_rows(desk.own.indices, 0, TILE_ROWS), desk.cosine)
+        sound &= not any_lane(~(lower_sq < np.inf))
+        store(bounds.lower_sq, at + first, where(lanes < k - first, lower_sq, np.inf))
+    lows = splat(np.float32(np.inf), PANEL)
+    for first in range(section * SECTION, (section + 1) * SECTION, PANEL):
+        lows = minimum(load(bounds.lower_sq, at + first, PANEL), lows)
     store(bounds.lows, (slot * bounds.lows.shape[1] + section) * PANEL, lows)
-    return finite
+    return sound
+
+
+@inlined
+def _scan(size: int, table: Table, lo: int, hi: int, bounds: Bounds, scratch: Scratch) -> int:
+    """Write the bounds of the staged rows on these sections. Returns 0 if all are sound."""
+    invalid = 0
+    for section in range(lo, hi):
+        for slot in range(size):
+            if table.singles.size:
+                invalid += not _scan_section(slot, table.singles, section, bounds, scratch)
+            else:
+                invalid += not _scan_section(slot, table.doubles, section, bounds, scratch)
+    return invalid
+
+
+@inlined
+def _stage_all(call: Call, desk: Desk) -> int:
+    for slot in range(count_rows(call)):
+        stage(call, slot, desk, slot)
+    return count_rows(call)
+
+
+@kernel
+def scan_here(
+    address: int, arrays: tuple[Floats, Doubles, Ints, Doubles, Longs], singles: Floats, doubles: Doubles
+) -> int:
+    """Answer one batch of rows from centres in one of two dtypes. Returns 0 if that succeeds."""
+    desk, work = scratch = fetch(address)
+    call, table = Call(*arrays), Table(singles, doubles, desk.cosine)
+    size = _stage_all(call, desk)
+    if _scan(size, table, 0, work.bounds.lows.shape[1], work.bounds, scratch):
+        return 1
+    return answer_rows(call, 0, size, 1.0, table, scratch)
 
 
 @threaded
 def scan_together(job: Longs, call: Call, table: Table, bounds: Bounds, scratch: Scratch) -> int:
     """Write the bounds of one batch of rows on the claimed sections. Returns 0 if all are sound."""
-    desk, size, invalid = scratch[0], call.singles.shape[0] + call.doubles.shape[0], 0
-    for slot in range(size):
-        stage(call, slot, desk, slot)
+    size, invalid = _stage_all(call, scratch[0]), 0
     for lo, hi in claim_ranges(job):
-        for section in range(lo, hi):
-            for slot in range(size):
-                if table.singles.size:
-                    invalid += not _scan_section(desk, slot, table.singles, section, bounds)
-                else:
-                    invalid += not _scan_section(desk, slot, table.doubles, section, bounds)
+        invalid += _scan(size, table, lo, hi, bounds, scratch)
     return invalid
 
 

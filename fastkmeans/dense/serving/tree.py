@@ -9,19 +9,21 @@ import numpy as np
 
 from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
-from fastkmeans.dense.ranking import Ranking, clear, insert
-from fastkmeans.dense.serving.desk import Call, Desk, answer, own_ranking, stage
+from fastkmeans.dense.ranking import PLACES, SORTED, Ranking, clear, insert, insert_if_nearer, sort_first
+from fastkmeans.dense.serving.desk import Call, Desk, answer, count_rows, own_ranking, stage
 from fastkmeans.simd.arrays import aligned
 from fastkmeans.simd.memory import get, load, put, store
-from fastkmeans.simd.ops import bits, lane, lane_numbers, least, lowest_bit, maximum, splat, where
+from fastkmeans.simd.ops import bits, lane, lane_numbers, least, lowest_bit, maximum, minimum, splat, where
 from fastkmeans.simd.pinned import fetch
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 MAX_TREE_COLUMNS = 7  # beyond these, `squared_distance` no longer adds one column after another
 FAN_BITS = 4
-FAN = 2**FAN_BITS  # the children of a node, and the centres of a leaf
-MAX_LEVELS = 8  # enough for 2^31 centres
+FAN = 2**FAN_BITS  # the children of a node, and the centres of a leaf, which must be SORTED
+# Up to this many centres, the nearest one is found sooner by meeting them all, with rows side by side.
+MAX_STRIP_CENTERS = 384
+SPARE_VALUES = 8 * FAN  # room for a strip, or for the levels of a tree of 2^31 centres
 
 
 class Tree(NamedTuple):
@@ -33,6 +35,7 @@ class Tree(NamedTuple):
     boxes: Doubles  # (inner nodes, d, 2, FAN): the least and the greatest value within each child
     leaves: Doubles  # (leaves, d, FAN)
     center_ids: Longs  # (leaves, FAN), ascending within a leaf
+    centers: Doubles  # (k, d) in their own order, or empty if they are too many for a strip
 
 
 @inlined
@@ -52,15 +55,16 @@ def _open_leaf(row: Doubles, tree: Tree, leaf: int, count: int, own: Ranking) ->
     for j in range(d):
         gaps = get(row, j) - load(tree.leaves, (leaf * d + j) * FAN, FAN)
         squares = squares + gaps * gaps
-    limit = get(own.distances, count - 1)
     if count == 1:
-        square = least(squares)
-        c = get(tree.center_ids, leaf * FAN + lowest_bit(bits(squares == square) | 1 << FAN - 1))
-        nearer = (square < limit) | ((square == limit) & (c < get(own.indices, 0)))
-        put(own.distances, 0, square if nearer else limit)
-        put(own.indices, 0, c if nearer else get(own.indices, 0))
+        place = lowest_bit(bits(squares == least(squares)) | 1 << FAN - 1)  # NaN equals nothing
+        insert_if_nearer(own, least(squares), get(tree.center_ids, leaf * FAN + place))
         return
-    chosen = bits((squares <= limit) & (squares < np.inf))
+    if own.indices.size >= SORTED and get(own.distances, 0) == np.inf:
+        store(own.distances, 0, minimum(squares, np.inf))
+        store(own.indices, 0, load(tree.center_ids, leaf * FAN, FAN))
+        sort_first(own, FAN)
+        return
+    chosen = bits((squares <= get(own.distances, count - 1)) & (squares < np.inf))
     while chosen:
         place = lowest_bit(chosen)
         chosen &= chosen - 1
@@ -89,13 +93,40 @@ def _walk(row: Doubles, tree: Tree, count: int, own: Ranking, pending: Doubles) 
 
 
 @inlined
+def _answer_strip(call: Call, first: int, size: int, centers: Doubles, desk: Desk, strip: Doubles) -> int:
+    """Find the one nearest centre of up to FAN rows. Returns how many have no finite distance."""
+    (k, d), invalid = centers.shape, 0
+    for slot in range(size):
+        stage(call, first + slot, desk, slot)
+    for slot in range(size):
+        for j in range(d):
+            put(strip, j * FAN + slot, get(desk.staged, slot * PLACES + j))
+    nearest, labels = splat(np.inf, FAN), splat(0, FAN)
+    for c in range(k):
+        gaps = load(strip, 0, FAN) - get(centers, c * d)
+        squares = gaps * gaps
+        for j in range(1, d):
+            gaps = load(strip, j * FAN, FAN) - get(centers, c * d + j)
+            squares = squares + gaps * gaps
+        nearest, labels = minimum(squares, nearest), where(squares < nearest, c, labels)
+    for slot in range(size):
+        put(desk.own.distances, 0, lane(nearest, slot))
+        put(desk.own.indices, 0, lane(labels, slot))
+        invalid += not answer(call, first + slot, desk, slot)
+    return invalid
+
+
+@inlined
 def _walk_rows(call: Call, lo: int, hi: int, tree: Tree, scratch: tuple[Desk, Doubles]) -> int:
     """Answer these rows. Returns how many have too few finite distances."""
-    (desk, pending), invalid = scratch, 0
+    (desk, spare), count, invalid = scratch, call.indices.shape[1], 0
     own = own_ranking(call, desk)
+    while count == 1 and tree.centers.size and hi - lo >= FAN // 2:
+        invalid += _answer_strip(call, lo, minimum(FAN, hi - lo), tree.centers, desk, spare)
+        lo += FAN
     for i in range(lo, hi):
         stage(call, i, desk, 0)
-        _walk(desk.staged, tree, call.indices.shape[1], own, pending)
+        _walk(desk.staged, tree, count, own, spare)
         invalid += not answer(call, i, desk, 0)
     return invalid
 
@@ -104,7 +135,7 @@ def _walk_rows(call: Call, lo: int, hi: int, tree: Tree, scratch: tuple[Desk, Do
 def walk_here(address: int, singles: Floats, doubles: Doubles, labels: Ints, distances: Doubles, indices: Longs) -> int:
     tree, scratch = fetch(address)
     call = Call(singles, doubles, labels, distances, indices)
-    return _walk_rows(call, 0, singles.shape[0] + doubles.shape[0], tree, scratch)
+    return _walk_rows(call, 0, count_rows(call), tree, scratch)
 
 
 @threaded
@@ -146,4 +177,6 @@ def build_tree(centers: Doubles) -> Tree:
         lows, highs = np.minimum.reduceat(lows, starts, axis=1), np.maximum.reduceat(highs, starts, axis=1)
         levels.append(np.stack([_by_node(lows, FAN**level, np.inf), _by_node(highs, FAN**level, -np.inf)], axis=2))
     boxes = np.concatenate([np.empty((0, d, 2, FAN)), *reversed(levels)])
-    return Tree(aligned(boxes.shape, np.float64, boxes), leaves, center_ids)
+    return Tree(
+        aligned(boxes.shape, np.float64, boxes), leaves, center_ids, np.array(centers[: k * (k <= MAX_STRIP_CENTERS)])
+    )
