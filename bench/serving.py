@@ -76,7 +76,7 @@ def time_faiss(cell: Cell, centers: np.ndarray, rows: np.ndarray, budget: float)
     index.add(centers)
     large, cores, times = cell.rows * centers.size > MAX_UNBLOCKED, count_threads(None), []
     for threads, threshold in itertools.product((1, cores), (1, 2**30)):
-        if not (large and cell.rows > 20 and (threshold > 1 or threads < cores)):
+        if not (large and cell.rows > 20 and threshold > 1):
             faiss.omp_set_num_threads(threads)
             faiss.cvar.distance_compute_blas_threshold = threshold
             times.append(least_time(partial(index.search, rows, cell.count), budget / 2))

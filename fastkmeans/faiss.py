@@ -87,7 +87,7 @@ class Index(Versioned):
         if type(k) is not int or k < 1:
             check_parameters("search", {"k": k}, _RULES)
         spherical, count = self._model.metric == "cosine", min(k, self.ntotal)
-        n: int = np.shape(x)[0]
+        n = np.shape(x)[0]
         if (size := n * (12 * k + 16 * count)) > SMALL:
             require_room(size, f"{n:,} x {k:,} distances and their indices")
         values, indices = np.empty((n, count), np.float32), np.empty((0, count), np.int64)
@@ -122,11 +122,11 @@ class Index(Versioned):
 
     def _search_by_product(self, rows: Any, products: Floats) -> Longs:
         check_width(rows, self._model.cluster_centers_)
-        (index, length), dense = self._prepare(), isinstance(rows, np.ndarray)
-        indices, step = np.empty(products.shape, np.int64), PADDED_VALUES // self.d + 1 if dense else rows.shape[0]
-        for start in range(0, rows.shape[0], step):
+        (index, length), (n, d), dense = self._prepare(), rows.shape, isinstance(rows, np.ndarray)
+        indices, step = np.empty(products.shape, np.int64), PADDED_VALUES // d + 1 if dense else n
+        for start in range(0, n, step):
             block = rows[(span := slice(start, start + step))]
-            distances, indices[span] = index.nearest(_pad(block), indices.shape[1])
+            distances, indices[span] = index.nearest(_pad(block), products.shape[1])
             lengths = np.sqrt(squared_norms(block.astype(np.float64, copy=False))) if dense else _lengths(block)
             products[span] = (1 - distances) * (lengths * length)[:, None]
         return indices

@@ -86,8 +86,8 @@ class CenterIndex(Versioned):
 
     Notes
     -----
-    The quick route is for NumPy arrays and data frames of up to 4,096 rows and up to 256 nearest centres, on the CPU.
-    All other calls run as the model's do.
+    The quick route is for NumPy arrays and data frames on the CPU, of up to 4,096 rows and 4 million values, and for up
+    to 256 nearest centres. All other calls run as the model's do.
 
     References
     ----------

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from problems import problems
+from problems import CLUSTERS, problems
 
 from fastkmeans.data.cosine import directions, open_rows
 from fastkmeans.data.protocol import Access
@@ -17,12 +17,21 @@ from fastkmeans.dense.yinyang.coder import int8_usable
 from fastkmeans.threads import task
 
 COUNTS = st.sampled_from([1, 2, 10, 17, 256])
+WAYS = ["alone", "rows shared", "centres shared"]
+
+
+def force(patch, way):
+    patch.setattr(finder, "COSTS", COSTS._replace(shared_call=np.inf if way == "alone" else 0))
+    patch.setattr(task, "THREAD_COST", 1)
+    patch.setattr(finder, "CACHED_BYTES", 0 if way == "centres shared" else np.inf)
 
 
 def pose(problem, cosine):
     """Rows and centres. Some rows lie on centres, some between two, some far outside them all, and one is zero."""
-    X, k, rng = problem
-    centers = X[rng.choice(len(X), k)].astype(np.float32 if X.itemsize <= 4 and rng.random() < 0.7 else np.float64)
+    X, _, rng = problem
+    first, second = X[rng.choice(len(X), (2, rng.choice([*CLUSTERS, 129, 300, 1000])))].astype(np.float64)
+    centers = first + (second - first) * rng.choice([0, 0, 1e-6, 0.5], (len(first), 1))
+    centers = centers.astype(np.float32 if X.itemsize <= 4 and rng.random() < 0.7 else np.float64)
     centers[~centers.any(axis=1)] = 1 if cosine else 0
     rows = X[: rng.choice([1, 2, 3, 9, 33, 70])].copy()
     if X.itemsize >= 4:
@@ -48,7 +57,7 @@ def assert_answers(find, rows, centers, count, cosine):
 
 
 @pytest.mark.parametrize("cosine", [False, True])
-@pytest.mark.parametrize("way", ["alone", "rows shared", "centres shared"])
+@pytest.mark.parametrize("way", WAYS)
 @given(problems(), COUNTS)
 def test_prepared_centres_give_exact_answers(way, cosine, problem, count):
     rows, centers = pose(problem, cosine)
@@ -56,17 +65,14 @@ def test_prepared_centres_give_exact_answers(way, cosine, problem, count):
         int8, scaled = problem[2].random(2) < 0.5
         patch.setattr(finder, "int8_suits", lambda centers: int8 and int8_usable(centers.shape[1]))
         patch.setattr(finder, "SCALED_VALUES", np.inf if scaled else 0)
-        if way != "alone":
-            patch.setattr(finder, "COSTS", COSTS._replace(shared_call=0))
-            patch.setattr(task, "THREAD_COST", 1)
-            patch.setattr(finder, "CACHED_BYTES", 0 if way == "centres shared" else np.inf)
+        force(patch, way)
         assert_answers(make_finder(centers, cosine, 3).find, rows, centers, min(count, len(centers)), cosine)
 
 
 @pytest.mark.parametrize("cosine", [False, True])
-@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("way", ["alone", "centres shared"])
 @given(problems(), COUNTS)
-def test_a_scan_gives_exact_answers(shared, cosine, problem, count):
+def test_a_scan_gives_exact_answers(way, cosine, problem, count):
     rows, centers = pose(problem, cosine)
     scanner = Scanner(centers.shape, cosine, 3)
 
@@ -77,15 +83,15 @@ def test_a_scan_gives_exact_answers(shared, cosine, problem, count):
     in_range = max(peaks.max(), float(np.abs(rows).max())) < 1e16 and (peaks.min() > 1e-11 or not cosine)
     assume(in_range or find(rows, 1) is not None)  # beyond float32's range it may decline
     with pytest.MonkeyPatch.context() as patch:
-        if shared:
-            patch.setattr(finder, "COSTS", COSTS._replace(shared_call=0))
-            patch.setattr(task, "THREAD_COST", 1)
+        force(patch, way)
         assert_answers(find, rows, centers, min(count, len(centers)), cosine)
 
 
 @pytest.mark.parametrize("cosine", [False, True])
-@pytest.mark.parametrize(("k", "d"), [(4097, 1), (4097, 2), (70_000, 3), (5000, 7), (5000, 8), (3000, 200)])
-def test_many_centres_on_a_grid_tie_by_index(k, d, cosine):
+@pytest.mark.parametrize(("k", "d"), [(4097, 1), (4097, 2), (20_000, 3), (5000, 7), (5000, 8), (3000, 200)])
+@pytest.mark.parametrize("way", WAYS)
+def test_many_centres_on_a_grid_tie_by_index(monkeypatch, way, k, d, cosine):
+    force(monkeypatch, way)
     rng = np.random.default_rng(k + d)
     centers, rows = rng.integers(1, 6, (k, d)).astype(np.float32), rng.integers(12, size=(12, d)) / 2
     found = make_finder(centers, cosine, 2)
