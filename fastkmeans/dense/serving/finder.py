@@ -81,8 +81,8 @@ class Finder:
         self._k, self._d = shape
         self._most_rows, self._most_count = min(most_rows, MAX_VALUES // self._d), min(self._k, MAX_COUNT)
         self._row_cost, self._place_cost = np.inf, 0.0  # of a row, and of each place in its ranking
-        # A row that ties with every centre costs a few times this, and must not keep Ctrl-C waiting.
-        self._tied_cost = self._k * exact_cost(self._d) / 2
+        # Of a row that ties with every centre. It must not keep Ctrl-C waiting either.
+        self._tied_cost = self._k * (2 * exact_cost(self._d) + COSTS.rival)
         self._idle: list[Crew] = []
 
     def find(self, X: Any, count: int, centers: Any = None) -> Any:
@@ -125,7 +125,8 @@ class Finder:
 
     def _split_rows(self, shared: Task, args: tuple[Any, ...], n: int, grain: int, work: float) -> int:
         cost = max(work / n, self._tied_cost)
-        return shared.run(args, range(0, n, interruptible(grain, cost)), cost)
+        whole_tiles = round_up(interruptible(grain, cost / 2), TILE_ROWS)
+        return shared.run(args, range(0, n, min(grain, whole_tiles)), cost)
 
 
 class TreeFinder(Finder):
@@ -170,7 +171,7 @@ class CodeFinder(Finder):
 
     def _share(self, crew: Crew, arrays: tuple[Array, ...], n: int, work: float, centers: Any) -> int:
         call = _as_call(*arrays)
-        if n <= interruptible(self._batch, self._tied_cost) and self._reading and self._k > SECTION:
+        if n <= interruptible(self._batch, self._tied_cost / 2) and self._reading and self._k > SECTION:
             _, scratch = crew.split_centers(coded.bound_together, (call, self._coded), work)
             return crew.answer(call, self._coded.frame.scale, self._coded.table, scratch)
         grain = min(round_up(n // 4 + 1, TILE_ROWS), self._batch) if self._reading else round_up(n // 32 + 1, TILE_ROWS)
