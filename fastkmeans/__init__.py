@@ -3,6 +3,7 @@
 from fastkmeans import faiss
 from fastkmeans.estimators.bisecting import BisectingKMeans
 from fastkmeans.estimators.functions import k_means, kmeans_plusplus
+from fastkmeans.estimators.index import CenterIndex
 from fastkmeans.estimators.kmeans import KMeans
 from fastkmeans.estimators.many import KMeansMany
 from fastkmeans.estimators.minibatch import MiniBatchKMeans
@@ -18,6 +19,7 @@ from fastkmeans.warmup import warm_up
 __version__ = "0.1.0"
 __all__ = [
     "BisectingKMeans",
+    "CenterIndex",
     "Choice",
     "KMeans",
     "KMeans1D",

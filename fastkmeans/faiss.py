@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastkmeans._typing import Doubles, Floats, Longs
-from fastkmeans.algorithms.lloyd import Settings, Solution, best_of, conclude, lloyd
+from fastkmeans.algorithms.lloyd import Settings, best_of, conclude, lloyd
 from fastkmeans.algorithms.seeding import Seeds
 from fastkmeans.capacity import SMALL, require_room
 from fastkmeans.data.cosine import directions
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.protocol import Access, Data, check_all_rows
 from fastkmeans.data.sampling import draw_sample
 from fastkmeans.data.weights import check_weights

@@ -66,6 +66,9 @@ GPU_FLOAT64_SLACK = 2.0**-30
 COSINE_SLACKS = 4  # the error of a squared distance, in units of `difference_slack`
 MIN_LENGTH = 1e-140  # a shorter row may lose squares to underflow, so dividing by its length gives no unit vector
 
+# Lemma 16: a small fit's scores, in multiples of `product_slack`.
+SMALL_SLACKS, SMALL_WIDTH = 2, 8
+
 # Running sums are made afresh once what has passed through them exceeds what remains by this factor, which is when
 # 16 of their 53 bits may have cancelled.
 CANCELLATION = 2.0**16

@@ -13,6 +13,8 @@ from fastkmeans.dense.dtypes import NATIVE, native_dtypes
 from fastkmeans.dense.nearest import rank_centers
 from fastkmeans.dense.screen import DIRECT, EXPECTED_PASSES, HAMERLY, PLAIN, YINYANG, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.seeder import MIN_INT8_COLUMNS
+from fastkmeans.dense.serving.finder import CodeFinder
+from fastkmeans.dense.serving.tree import MAX_TREE_COLUMNS
 from fastkmeans.dense.small.batch import MAX_VALUES
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import int8_usable
@@ -52,6 +54,7 @@ def warm_up(dtypes: Iterable[DTypeLike] = NATIVE, metrics: Iterable[str] = ("euc
     _use_screens(Source(random.random((50, 2)), 1, reused=False))
     silhouette_score(sparse.csr_array(random.random((50, 2))), np.arange(50) % 2)  # one kernel serves every dtype
     KMeans1D(3).fit(random.random(50), sample_weight=random.random(50))
+    _use_serving()
     choose_k(random.random((50, 2)), random_state=0)
     MiniBatchKMeans(2, random_state=0).partial_fit(random.random((99, 9))).partial_fit(9 + random.random((99, 9)))
     KMeans(2, max_iter=1, n_jobs=2).fit(random.random((500_000, 2)))  # for the helper threads
@@ -92,6 +95,20 @@ def _use_estimator(X: Array, metric: str) -> None:
     far = np.full((3, X.shape[1]), 1e9)
     KMeans(3, max_iter=9, metric=metric, init=far).fit(X)
     KMeans.from_centers(far, metric=metric).transform(X)
+
+
+def _use_serving() -> None:
+    """Its kernels serve every dtype and metric. Small and large calls use different ones, and so do small centres."""
+    random = np.random.default_rng(0)
+    for k, d in [(20, 2), (5000, 2), (300, 32), (20_000, 128)]:
+        centers, rows = random.random((k, d)), random.random((1000, d))
+        model = KMeans.from_centers(centers)
+        for n in (1, 1000, 1000, 1000, 1000):
+            model.nearest(rows[:n], 2)
+        for int8 in {False, int8_usable(d)} if d > MAX_TREE_COLUMNS else ():
+            finder = CodeFinder(centers, centers, cosine=False, n_jobs=None, int8=int8)
+            for n in (1, 1000):
+                finder.find(rows[:n], 2)
 
 
 def _use_screens(source: Source) -> None:

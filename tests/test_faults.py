@@ -196,7 +196,7 @@ def test_narrow_rows_are_not_widened(way, dtype, monkeypatch):
     monkeypatch.setattr(source, "MIN_BUDGET", 0)
     monkeypatch.setattr(source, "BLOCK_BYTES", 2**18)
     X = naive.blobs(120_000, 200, n_blobs=3, dtype=dtype)
-    way.fit(3, X[:9000], n_landmarks=30)  # compiles
+    way.fit(3, X, n_landmarks=30)  # compiles
     tracemalloc.start()
     way.fit(3, X, n_landmarks=30)
     peak = tracemalloc.get_traced_memory()[1]

@@ -93,6 +93,9 @@ class CosineData(Data):
     def boosts(self, guide: Guide) -> Doubles:
         return self.rows.boosts(Guide(directions(guide.centers), guide.weights, 2 * guide.mean_inertia))
 
+    def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
+        return self.rows.seed_at_once(k, n_trials, fractions)
+
     def seeder(self, n_trials: int) -> Seeder:
         return self.rows.seeder(n_trials)
 

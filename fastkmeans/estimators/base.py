@@ -16,8 +16,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastkmeans._typing import Array, Doubles, Random
-from fastkmeans.algorithms.lloyd import Solution
 from fastkmeans.algorithms.seeding import Seeds, choose_seeds
+from fastkmeans.data.descent import Solution
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.dense.serving.finder import LABELS

@@ -258,11 +258,10 @@ class KMeansMany(Versioned, BaseEstimator):
         return check_centers(np.reshape(to_host(self.init), (-1, problems.d)), None, None).reshape(shape)
 
     def _fit_small(self, problems: Problems, one: KMeans, starts: Any, found: _Found, tick: Any) -> None:
-        k, usual = found.sizes.shape[1], self._is_plain and self.effort == "standard" and not self.verbose
+        k = found.sizes.shape[1]
+        usual = self._is_plain and self.effort == "standard" and not self.verbose and not callable(self.init)
         times = small.AMONG_MANY if len(problems) >= count_threads(self.n_jobs) else 1
-        chosen = (
-            problems.dense & small.is_small(problems.sizes, problems.d, k, times) & (usual and not callable(self.init))
-        )
+        chosen = problems.dense & small.is_small(problems.sizes, problems.d, k, times) & usual
         limits, new_random = Limits(int(self.max_iter), float(self.tol), 0.0), partial(borrow_random, one.random_state)
         for span in problems.batches(chosen, k):
             batch = small.as_batch(*problems.read(span))
@@ -270,10 +269,8 @@ class KMeansMany(Versioned, BaseEstimator):
             results = fit_batch(batch, init, k, int(one.n_init), limits, new_random, self.n_jobs, float32=float32)
             n_iter = results.counts[:, 0]
             results.centers[n_iter == GAVE_UP] = results.summaries[n_iter == GAVE_UP] = 0
-            sizes = results.summaries[:, WEIGHTS]
-            _keep(
-                found, problems, span, _Found(results.centers, results.labels, inertias(results), sizes, n_iter), tick
-            )
+            own = _Found(results.centers, results.labels, inertias(results), results.summaries[:, WEIGHTS], n_iter)
+            _keep(found, problems, span, own, tick)
 
     def _fit_others(self, problems: Problems, one: KMeans, starts: Any, found: _Found, tick: Any) -> None:
         for p in np.flatnonzero(found.n_iter == GAVE_UP).tolist():

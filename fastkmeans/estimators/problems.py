@@ -34,9 +34,8 @@ class Problems:
     def __init__(self, X: Any, sample_weight: Any, estimator: BaseEstimator, *, reset: bool) -> None:
         X = to_host(unwrap(X))
         self.stacked = isinstance(X, np.ndarray) and X.dtype != object
-        if (X.ndim != 3 if self.stacked else not isinstance(X, Sequence | np.ndarray) or isinstance(X, str)) or not len(
-            X
-        ):
+        fitting = X.ndim == 3 if self.stacked else isinstance(X, Sequence | np.ndarray) and not isinstance(X, str)
+        if not fitting or not len(X):
             found = f"an array of shape {X.shape}" if self.stacked else f"a {type(X).__name__}"
             raise ValueError(f"{SHAPES}, with at least one problem. Got {found}. For one column, pass X[:, :, None].")
         self.given = X

@@ -50,6 +50,7 @@ def make(X):
         "KMeans": KMeans(4, random_state=0).fit(X),
         "KMeans on a frame": KMeans(4, random_state=0, effort="best").set_output(transform="pandas").fit(frame),
         "KMeans by cosine": KMeans(4, random_state=0, metric="cosine").fit(narrow),
+        "CenterIndex": KMeans(4, random_state=0, metric="cosine").fit(frame).to_index(),
         "from_centers": KMeans.from_centers(narrow[:4]),
         "MiniBatchKMeans": MiniBatchKMeans(4, random_state=0).fit(X),
         "mid-stream": MiniBatchKMeans(4, random_state=0).partial_fit(narrow[:80]).partial_fit(narrow[80:160]),

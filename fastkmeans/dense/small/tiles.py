@@ -1,4 +1,4 @@
-"""The screen of a small fit: float32 dot products for a tile of rows and centres, and no bounds (Lemma 14)."""
+"""The screen of a small fit: float32 dot products for a tile of rows and centres, and no bounds (Lemma 16)."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from fastkmeans._typing import Doubles, Floats
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.small.memory import TILE_CENTERS, TILE_HEIGHT, Problem, Tiles
-from fastkmeans.rounding import MAX_CODED_SQ, UNDERFLOW_SQ, product_slack
+from fastkmeans.rounding import MAX_CODED_SQ, SMALL_SLACKS, SMALL_WIDTH, UNDERFLOW_SQ, product_slack
 from fastkmeans.simd.memory import consecutive, get, load, load_where, put, spread, store, store_where
 from fastkmeans.simd.ops import (
     bits,
@@ -54,7 +54,7 @@ def _fill_centers(centers: Doubles, tiles: Tiles) -> float:
             offsets = load_where(centers, minimum(c, k - 1) * d + j, inside) - load_where(tiles.origin, j, inside)
             squares = fma(offsets, offsets, squares)
             store(tiles.centers, c * width + j, convert(offsets * -2.0, np.float32))
-        put(tiles.bases, c, total(squares) * (1 - 2 * product_slack(d)) if c < k else np.inf)
+        put(tiles.bases, c, total(squares) * (1 - SMALL_SLACKS * product_slack(d)) if c < k else np.inf)
         sum_sq += total(squares)
     return sum_sq
 
@@ -80,7 +80,7 @@ def rank_tile(tiles: Tiles, first: int, d: int) -> tuple[Vec, Vec, Vec]:
 def tile_width(lowest: Vec, norms_sq: Floats, first: int, d: int) -> Vec:
     """A score that is higher than the lowest by more than this belongs to a farther centre."""
     own_sq = load(norms_sq, first, TILE_HEIGHT)
-    width = fma(fma(own_sq, 5.0, 2.0 * lowest), 8 * product_slack(d), UNDERFLOW_SQ)
+    width = fma(fma(own_sq, 5.0, 2.0 * lowest), SMALL_WIDTH * product_slack(d), UNDERFLOW_SQ)
     return where(own_sq < MAX_CODED_SQ, width, np.inf)
 
 
