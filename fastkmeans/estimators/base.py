@@ -181,7 +181,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
         [1]
         """
         access, centers = self._reading(), self._checked_centers(copy=False)
-        return new_index(centers, access, vars(self).get("feature_names_in_"), type(self).__name__)
+        names, takes_1d = vars(self).get("feature_names_in_"), self.__sklearn_tags__().input_tags.one_d_array
+        return new_index(centers, access, names, type(self).__name__, takes_1d=takes_1d)
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Measure how well the centres serve these rows. Higher is better.

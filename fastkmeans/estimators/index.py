@@ -12,7 +12,7 @@ from fastkmeans._typing import Array, Doubles
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access
 from fastkmeans.dense.serving.finder import LABELS, Finder, make_finder
-from fastkmeans.estimators.inputs import check_centers, check_rows, is_lazy, open_data
+from fastkmeans.estimators.inputs import as_column, check_centers, check_rows, is_lazy, open_data
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import COUNT, check_parameters
 from fastkmeans.pickling import Versioned
@@ -114,6 +114,7 @@ class CenterIndex(Versioned):
     n_jobs: int | None
     device: str
     memory_limit: int | None
+    _takes_1d: bool
     _access: Access
     _checker: BaseEstimator
     _find: Any
@@ -168,7 +169,7 @@ class CenterIndex(Versioned):
     __delattr__ = __setattr__
 
     def _search(self, X: Any, count: int) -> Any:
-        rows = check_rows(X, self._checker, reset=False)
+        rows = check_rows(as_column(X) if self._takes_1d else X, self._checker, reset=False)
         if (rows is not X or self._find is not self._find_unchecked) and (found := self._find(rows, count)) is not None:
             return found
         centers = check_centers(self.cluster_centers_, None, None, copy=needs_copy(rows, count, self._access))
@@ -187,7 +188,9 @@ class CenterIndex(Versioned):
             object.__setattr__(self, name, value)
 
 
-def new_index(centers: Array, access: Access, names: Array | None, model_name: str) -> CenterIndex:
+def new_index(
+    centers: Array, access: Access, names: Array | None, model_name: str, *, takes_1d: bool = False
+) -> CenterIndex:
     """From checked centres, which it copies. Its errors speak of a model of this name."""
     state = {
         "cluster_centers_": centers,
@@ -197,6 +200,7 @@ def new_index(centers: Array, access: Access, names: Array | None, model_name: s
         "device": access.device,
         "memory_limit": access.memory,
         "_model_name": model_name,
+        "_takes_1d": takes_1d,
     }
     index = CenterIndex.__new__(CenterIndex)
     index.__setstate__(state if names is None else state | {"feature_names_in_": np.asarray(names)})

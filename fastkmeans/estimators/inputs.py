@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array, validate_data
 from fastkmeans._typing import Array, Doubles
 from fastkmeans.capacity import require_tables
 from fastkmeans.data.cosine import open_rows
-from fastkmeans.data.numeric import check_finite, check_numbers, column_names, dates_error
+from fastkmeans.data.numeric import as_numbers, check_finite, check_numbers, column_names, dates_error
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.data.weights import check_weights
 from fastkmeans.dense.data import DenseData
@@ -114,6 +114,16 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
     check = partial(validate_data, estimator, reset=reset) if estimator else partial(check_array, input_name="X")
     X = check(X, dtype=dtype, ensure_all_finite=False, accept_sparse="csr")
     return X if isinstance(X, np.ndarray) else canonical(X)
+
+
+def as_column(X: Any) -> Any:
+    """One-dimensional or sparse values as a dense column, and anything else as it is."""
+    X = X.toarray() if hasattr(X, "toarray") and X.shape[1:] in ((), (1,)) else to_host(X)
+    X = X if hasattr(X, "shape") else np.asarray(X)
+    if len(X.shape) != 1:
+        return X
+    name = getattr(X, "name", None)
+    return as_numbers(np.asanyarray(X), f"Column {name!r} of X" if name else "Input X")[:, None]
 
 
 def require_in_memory(rows: Any, owner: str) -> Any:

@@ -7,13 +7,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from fastkmeans._typing import Array, Doubles
-from fastkmeans.data.numeric import as_numbers
 from fastkmeans.data.protocol import Access
 from fastkmeans.data.weights import check_weights
 from fastkmeans.estimators import ordering
 from fastkmeans.estimators.base import warn_if_too_few
 from fastkmeans.estimators.export import Exportable
-from fastkmeans.estimators.inputs import check_enough_rows, require_in_memory, to_host, unwrap
+from fastkmeans.estimators.inputs import as_column, check_enough_rows, require_in_memory, to_host, unwrap
 from fastkmeans.optimal_1d.batch import solve
 
 
@@ -91,7 +90,7 @@ class KMeans1D(Exportable):
         self : KMeans1D
             The fitted model. If the fit fails or is interrupted, the model stays as it was.
         """
-        with self._fitting(_as_column(X)) as rows:
+        with self._fitting(as_column(X)) as rows:
             require_in_memory(rows, type(self).__name__)
             if rows.shape[1] != 1:
                 raise ValueError(f"KMeans1D takes one column, but X has {rows.shape[1]}: pick one, or use KMeans.")
@@ -149,17 +148,11 @@ class KMeans1D(Exportable):
         tags.transformer_tags.preserves_dtype = ["float64"]
         return tags
 
-    def _open(self, X: Any, access: Access, sample_weight: ArrayLike | None = None, *, copy: bool = True) -> Any:
-        return super()._open(_as_column(X), access, sample_weight)  # always a copy, as a sparse column becomes dense
+    def _open(self, X: Any, access: Access, sample_weight: ArrayLike | None = None) -> Any:
+        return super()._open(as_column(X), access, sample_weight)
 
-
-def _as_column(X: Any) -> Any:
-    X = X.toarray() if hasattr(X, "toarray") and X.shape[1:] in ((), (1,)) else to_host(X)
-    X = X if hasattr(X, "shape") else np.asarray(X)
-    if len(X.shape) != 1:
-        return X
-    name = getattr(X, "name", None)
-    return as_numbers(np.asanyarray(X), f"Column {name!r} of X" if name else "Input X")[:, None]
+    def _search(self, X: Any, count: int) -> Any:
+        return super()._search(as_column(X), count)
 
 
 def _midpoints(centers: Doubles) -> Doubles:

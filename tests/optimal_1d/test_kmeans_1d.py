@@ -120,6 +120,7 @@ def test_every_form_of_a_column(form):
     model, expected = KMeans1D(4).fit(form(values)), KMeans1D(4).fit(values * 1.0)
     np.testing.assert_array_equal(model.cluster_centers_, expected.cluster_centers_, strict=True)
     np.testing.assert_array_equal(model.predict(form(values)), expected.labels_)
+    np.testing.assert_array_equal(model.to_index().predict(form(values)), expected.labels_)
     np.testing.assert_allclose(model.transform(form(values)), abs(values[:, None] - model.cluster_centers_.T))
 
 

@@ -20,7 +20,6 @@ from fastkmeans.threads import task
 
 X = np.random.default_rng(0).random((3000, 4), np.float32)
 OPTIONS = {"n_clusters": 12, "max_iter": 4}
-batch.MAX_PASS_COST = -1  # so that these few rows go through the threads
 
 
 def work(seed=0):
@@ -76,6 +75,7 @@ def fork(count):
 
 
 if __name__ == "__main__":
+    batch.MAX_PASS_COST = -1  # so that these few rows go through the threads
     task.THREAD_COST = 1  # every pass is handed to the helpers
     warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
     OPTIONS["n_jobs"] = int(sys.argv[3]) if len(sys.argv) > 3 else 3
