@@ -60,20 +60,20 @@ def fit_series(data: Data, ks: Iterable[int], dtype: np.dtype[Any], seed: int) -
 def fit_roughly(data: Data, k: int, random: np.random.Generator) -> Solution:
     """A few iterations, on a sample if the data is large."""
     size = max(MIN_SAMPLE, ROWS_PER_PIECE * k)
-    if _is_small(data, size):
+    if _needs_no_sample(data, size):
         return lloyd(data, greedy_plusplus(data, k, random), ROUGHLY)
     pieces = data.on_subset(data.sample(size, random), partial(_cut_all, count=k, random=random))
     return conclude(data.start(), pieces.means, [])
 
 
-def _is_small(data: Data, size: int) -> bool:
+def _needs_no_sample(data: Data, size: int) -> bool:
     return data.shape[0] <= 2 * size and not data.streamed
 
 
 def _cut(data: Data, count: int, random: np.random.Generator) -> Pieces:
     """A first sample can miss a few far rows, so it only guides a second."""
     size, cut = max(MIN_SAMPLE, ROWS_PER_PIECE * count), partial(_cut_all, count=count, random=random)
-    if _is_small(data, size):
+    if _needs_no_sample(data, size):
         return cut(data)
     rough = fit_roughly(data, count, random)
     sample = data.sample(size, random, Guide(rough.centers, rough.totals.weights, rough.totals.mean_inertia or 1.0))
