@@ -8,7 +8,7 @@ from fastkmeans.dense.rows import Rows, read
 from fastkmeans.dense.source import Source
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
 from fastkmeans.simd.memory import get, load, put
-from fastkmeans.simd.ops import convert, fma, lane, numpy_total, splat, split, sqrt
+from fastkmeans.simd.ops import convert, fma, lane, minimum, numpy_total, splat, split, sqrt
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 
@@ -40,6 +40,16 @@ def squared_distance(rows: Rows, i: int, centers: Array, c: int) -> float:
         result += last * last
         j += 1
     return result
+
+
+@inlined
+def find_nearest(rows: Rows, i: int, centers: Doubles) -> tuple[float, int]:
+    """Row i's least squared distance, which is infinite if none is finite, and the first centre that has it."""
+    nearest, label = np.inf, 0
+    for c in range(centers.shape[0]):
+        square = squared_distance(rows, i, centers, c)
+        nearest, label = minimum(square, nearest), c if square < nearest else label
+    return nearest, label
 
 
 @inlined

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastkmeans._typing import Doubles, Floats
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.exact import squared_distance
+from fastkmeans.dense.exact import find_nearest
 from fastkmeans.dense.small.memory import TILE_CENTERS, TILE_HEIGHT, Problem, Tiles
 from fastkmeans.rounding import MAX_CODED_SQ, SMALL_SLACKS, SMALL_WIDTH, UNDERFLOW_SQ, product_slack
 from fastkmeans.simd.memory import consecutive, get, load, load_where, put, spread, store, store_where
@@ -97,11 +97,9 @@ def label_tiles(problem: Problem, tiles: Tiles, centers: Doubles) -> bool:
             store_where(problem.labels, first, labels, inside)
             close &= ~bits(second - lowest > tile_width(lowest, tiles.norms_sq, first, d))
         while close:
-            i, nearest, label = first + lowest_bit(close), np.inf, 0
+            i = first + lowest_bit(close)
             close &= close - 1
-            for c in range(centers.shape[0]):
-                square = squared_distance(problem.rows, i, centers, c)
-                nearest, label = minimum(square, nearest), c if square < nearest else label
+            nearest, label = find_nearest(problem.rows, i, centers)
             put(problem.labels, i, label)
             finite &= nearest < np.inf
     return finite
