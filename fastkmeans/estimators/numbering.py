@@ -11,7 +11,8 @@ from fastkmeans.capacity import require_tables
 from fastkmeans.data.cosine import directions
 from fastkmeans.data.protocol import Access
 from fastkmeans.estimators import ordering
-from fastkmeans.estimators.base import CenterModel, keep_labels
+from fastkmeans.estimators.base import CenterModel
+from fastkmeans.estimators.fitting import keep_labels
 from fastkmeans.estimators.inputs import is_lazy, like_rows, open_data
 from fastkmeans.estimators.locating import locating
 

@@ -10,8 +10,8 @@ from fastkmeans._typing import Array, Doubles
 from fastkmeans.data.protocol import Access
 from fastkmeans.data.weights import check_weights
 from fastkmeans.estimators import ordering
-from fastkmeans.estimators.base import warn_if_too_few
 from fastkmeans.estimators.export import Exportable
+from fastkmeans.estimators.fitting import warn_if_too_few
 from fastkmeans.estimators.inputs import as_column, check_enough_rows, require_in_memory, to_host, unwrap
 from fastkmeans.optimal_1d.batch import solve
 

@@ -14,7 +14,7 @@ from fastkmeans.algorithms.seeding import greedy_plusplus, spawn
 from fastkmeans.data.protocol import Access, Data, check_all_rows
 from fastkmeans.data.sampling import Sample
 from fastkmeans.estimators import ordering
-from fastkmeans.estimators.base import Clusterer, warn_if_too_few
+from fastkmeans.estimators.fitting import Clusterer, warn_if_too_few
 from fastkmeans.estimators.inputs import (
     check_centers,
     check_enough_rows,
