@@ -19,7 +19,7 @@ TRAINING_ROWS_PER_CENTER, MIN_TRAINING_ROWS = 384, 4096  # faiss trains on 256
 SEEDING_ROWS_PER_CENTER = 16
 MAX_FLAT = 48  # centres that are seeded in one go
 SWAP_COST = 1e7  # in cycles: where swaps are this cheap, they take a few clusters out of a poor optimum
-SWAP_COST_PER_ROW = 50  # of all rows, so that swaps cost less than a few passes
+SWAP_COST_PER_ROW = 16  # of all rows; a search takes about three times its estimate, and should cost a few passes
 STALL = 2e-4  # of the inertia: an iteration that gains less is the last
 
 
