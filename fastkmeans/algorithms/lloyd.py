@@ -56,7 +56,7 @@ class _Descent:
 def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
     """Alternate assignment and averaging until the centres rest."""
     limits, watched = settings.limits, settings.verbose or settings.tick
-    if not watched and (solution := data.descend_at_once(seeds.centers, limits, settings.dtype)):
+    if not watched and (solution := data.descend_at_once(seeds.centers, limits, settings.dtype, False)):
         return solution
     descent = _Descent(data, seeds, settings)
     n_iter, reason, tolerance = iterate.py_func(_Descent.step, _Descent.variance, descent, limits)  # type: ignore[attr-defined]

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastkmeans._typing import Doubles, Longs, Random
+from fastkmeans._typing import Array, Doubles, Longs, Random
 from fastkmeans.algorithms.lloyd import is_better
 from fastkmeans.algorithms.seeding import count_trials, draw_fractions, draw_indices
-from fastkmeans.data.descent import Limits
 from fastkmeans.data.totals import INERTIAS, WITHIN_SS
-from fastkmeans.dense.small.batch import NO_FRACTIONS, Batch, Results, Work, solve
+from fastkmeans.dense.small.batch import NO_CENTERS, Batch, Results, Work, solve
 from fastkmeans.dense.small.steps import GAVE_UP
 
 
@@ -20,24 +19,22 @@ def fit_batch(
     init: Any,
     k: int,
     n_starts: int,
-    limits: Limits,
+    work: Work,
     new_random: Callable[[], Random],
     n_jobs: int | None,
-    *,
-    float32: bool,
 ) -> Results:
     """The best start of each problem. `init` is a name or (problems, k, d), and `new_random` starts the draws over."""
     sizes = np.diff(batch.starts)
-    shape, most = (len(sizes), k, batch.values.shape[1]), int(sizes.max())
-    starts: Iterator[tuple[int, Doubles, Doubles]]
+    starts: Iterator[tuple[Array, Work]]
     if not isinstance(init, str):
-        starts = iter([(0, NO_FRACTIONS, np.array(init, np.float64, order="C"))])
+        starts = iter([(init, work)])
     elif init == "random":
-        starts = ((0, NO_FRACTIONS, batch.values[rows]) for rows in _draw_rows(batch, k, n_starts, new_random))
+        starts = ((_take(batch, rows), work) for rows in _draw_rows(batch, k, n_starts, new_random))
     else:
         random, n_trials = new_random(), count_trials(k)
-        starts = ((n_trials, draw_fractions(k, n_trials, random), np.empty(shape)) for _ in range(n_starts))
-    runs = (solve(batch, most, Work(count, drawn, limits, float32), first, n_jobs)[0] for count, drawn, first in starts)
+        draws = (draw_fractions(k, n_trials, random) for _ in range(n_starts))
+        starts = ((NO_CENTERS, work._replace(n_trials=n_trials, fractions=fractions)) for fractions in draws)
+    runs = (solve(batch, int(sizes.max()), k, first, own, n_jobs)[0] for first, own in starts)
     return functools.reduce(functools.partial(_keep_better, sizes), runs)
 
 
@@ -55,7 +52,14 @@ def _draw_rows(batch: Batch, k: int, n_starts: int, new_random: Callable[[], Ran
     else:
         sizes, kinds = np.unique(np.diff(batch.starts), return_inverse=True)
         drawn = np.array([draw(n) for n in sizes.tolist()])[kinds]
-    return drawn.swapaxes(0, 1) + batch.starts[:-1, None]
+    return drawn.swapaxes(0, 1)
+
+
+def _take(batch: Batch, rows: Longs) -> Array:
+    """These rows of each problem."""
+    if batch.values.ndim == 3:
+        return np.take_along_axis(batch.values, rows[:, :, None], axis=1)
+    return batch.values[rows + batch.starts[:-1, None]]
 
 
 def _keep_better(sizes: Longs, best: Results, new: Results) -> Results:

@@ -10,18 +10,16 @@ import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Longs
 from fastkmeans.compiler.jit import inlined, kernel
+from fastkmeans.data.descent import Limits, Solution
 from fastkmeans.data.protocol import Access, Data, Run, Seeder
 from fastkmeans.data.sampling import Guide, Sample
-from fastkmeans.data.totals import Totals
-from fastkmeans.simd.arrays import read_only, squared_norms
-from fastkmeans.simd.memory import load_where, put
-from fastkmeans.simd.ops import convert, fma, lane_numbers, splat, sqrt, total
+from fastkmeans.data.totals import INERTIAS, SHIFTS, WITHIN_SS, Totals, as_totals
+from fastkmeans.simd.arrays import read_only
+from fastkmeans.simd.memory import get, load_where, put, store_where
+from fastkmeans.simd.ops import convert, fma, lane_numbers, maximum, splat, sqrt, total
 
 SUMMED = 32  # columns at a time, on every CPU
-
-
-def _lengths(points: Doubles) -> Doubles:
-    return np.sqrt(squared_norms(points))
+CANCELLED = 1e-12  # a mean of unit vectors that is shorter than this has no direction
 
 
 @inlined
@@ -47,6 +45,32 @@ def directions(centers: Doubles) -> Doubles:
     return centers / lengths[:, None]
 
 
+@inlined
+def project(centers: Doubles, means: Doubles, summary: Doubles) -> None:
+    """Scale the means to unit length, and make the summary that of cosine distances.
+
+    A mean that cancels to nothing leaves its centre where it is.
+    """
+    k, d = centers.shape
+    for c in range(k):
+        length = center_length(means, c)
+        lost = length < CANCELLED
+        length = 1.0 if lost else length
+        for j in range(0, d, 8):
+            at, inside = c * d + j, lane_numbers(8) < d - j
+            mean = load_where(centers, at, inside) if lost else load_where(means, at, inside) * (1 / length)
+            store_where(means, at, mean, inside)
+        shift = maximum(get(summary, SHIFTS * k + c) - (1 - length) * (1 - length), 0.0) / length
+        put(summary, SHIFTS * k + c, 0.0 if lost else shift)
+        put(summary, WITHIN_SS * k + c, get(summary, WITHIN_SS * k + c) / (1 + length))
+        put(summary, INERTIAS * k + c, get(summary, INERTIAS * k + c) / 2)
+
+
+@kernel
+def project_means(centers: Doubles, means: Doubles, summary: Doubles) -> None:
+    project(centers, means, summary)
+
+
 class CosineRun:
     def __init__(self, run: Run, zero_rows: Longs) -> None:
         self._run, self._zero_rows = run, zero_rows
@@ -67,14 +91,9 @@ class CosineRun:
         return totals and self._project(totals)
 
     def _project(self, totals: Totals) -> Totals:
-        """Scale the means to unit length. One that cancels to nothing leaves its centre where it is."""
-        means, lengths = totals.means, _lengths(totals.means)
-        lost = lengths < 1e-12
-        means[lost], lengths[lost] = self._centers[lost], 1
-        means *= 1 / lengths[:, None]
-        self._means = means
-        shifts = np.where(lost, 0, np.maximum(totals.shifts - (1 - lengths) ** 2, 0) / lengths)
-        return totals._replace(within_ss=totals.within_ss / (1 + lengths), inertias=totals.inertias / 2, shifts=shifts)
+        self._means, summary = totals.means, np.array(totals[1:-1])
+        project_means(read_only(self._centers), totals.means, summary)
+        return as_totals(totals.means, summary, totals.labels_changed)
 
 
 class CosineData(Data):
@@ -95,6 +114,11 @@ class CosineData(Data):
 
     def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
         return self.rows.seed_at_once(k, n_trials, fractions)
+
+    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any], cosine: bool) -> Solution | None:
+        if solution := self.rows.descend_at_once(centers, limits, dtype, True):
+            solution.labels[self.zero_rows] = 0
+        return solution
 
     def seeder(self, n_trials: int) -> Seeder:
         return self.rows.seeder(n_trials)
@@ -129,12 +153,17 @@ class CosineData(Data):
         return distances
 
 
+def unit_factors(data: Data, weights: Doubles | None) -> tuple[Doubles, Doubles | None, Longs]:
+    """What scales each row to unit length, the weights once rows of zeros have none, and those rows."""
+    norms = data.row_norms()
+    if len(zero_rows := np.flatnonzero(norms == 0)):
+        weights = np.where(norms > 0, 1.0 if weights is None else weights, 0.0)
+    return np.divide(1, norms, out=norms, where=norms > 0), weights, zero_rows
+
+
 def open_rows(kind: Callable[..., Data], X: Any, weights: Doubles | None, access: Access) -> Data:
     """Open X with a back end's class, `kind(X, weights, access, factors)`, under either metric."""
     if not access.cosine:
         return kind(X, weights, access)
-    norms = kind(X, None, access._replace(reused=False)).row_norms()
-    zero_rows = np.flatnonzero(norms == 0)
-    if len(zero_rows):
-        weights = np.where(norms > 0, 1.0 if weights is None else weights, 0.0)
-    return CosineData(kind(X, weights, access, np.divide(1, norms, out=norms, where=norms > 0)), zero_rows)
+    factors, weights, zero_rows = unit_factors(kind(X, None, access._replace(reused=False)), weights)
+    return CosineData(kind(X, weights, access, factors), zero_rows)

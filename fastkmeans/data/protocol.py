@@ -103,8 +103,8 @@ class Data(Protocol):
         """The rows that greedy k-means++ draws by these fractions, if one compiled call can find them."""
         return None
 
-    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any]) -> Solution | None:
-        """The whole run from these centres, if one compiled call can make it."""
+    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any], cosine: bool) -> Solution | None:
+        """The whole run from these centres, if one compiled call can make it. With `cosine` they keep unit length."""
         return None
 
     def seeder(self, n_trials: int) -> Seeder: ...

@@ -82,21 +82,19 @@ class DenseData(LocalData):
         access = self._access
         return Source(self._X, access.n_jobs, reused=access.reused, memory=access.memory, factors=self._factors)
 
-    @lazy
-    def _batch(self) -> small.Batch:
-        values = np.ascontiguousarray(self._X, np.float64)
-        values = values if self._factors is None else values * self._factors[:, None]
-        return small.one_problem(values if values.flags.aligned else values.copy(), self.weights)
+    def _as_batch(self) -> small.Batch:
+        values = self._X if self._factors is None else np.multiply(self._X, self._factors[:, None], dtype=np.float64)
+        return small.one_problem(values, self.weights)
 
     def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
         # Only the draw of a second seed shows that the distances are finite.
         if k > 1 and self._may_be_small and small.is_small_to_seed(self.shape[0], self.shape[1], n_trials):
-            return small.seed_one(self._batch, k, n_trials, fractions)
+            return small.seed_one(self._as_batch(), k, n_trials, fractions)
         return None
 
-    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any]) -> Solution | None:
+    def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any], cosine: bool) -> Solution | None:
         if self._may_be_small and small.is_small(self.shape[0], self.shape[1], len(centers)):
-            return small.descend_one(self._batch, centers, limits, dtype)
+            return small.descend_one(self._as_batch(), centers, limits, dtype, cosine)
         return None
 
     def subset(self, sample: Sample) -> "DenseData":

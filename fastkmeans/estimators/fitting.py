@@ -45,7 +45,7 @@ class Clusterer(Versioned, ClusterMixin, BaseEstimator):
     def _fitting(self, X: Any, *, reset: bool = True) -> Iterator[Any]:
         """Check the parameters and yield X's rows. The model stays as it was if the fit fails or is interrupted."""
         before = self.__dict__.copy()
-        check_parameters(type(self).__name__, before, self._rules)
+        check_parameters(type(self).__name__, before, self._rules, type(self).__init__.__kwdefaults__)
         try:
             with locating(rows := check_rows(X, self, reset=reset), X):
                 yield rows

@@ -171,7 +171,7 @@ def check_centers(
             check_finite(centers, name)
         centers = check_array(centers, dtype=np.float64, ensure_all_finite=False, input_name=name)
     require_tables(copy, len(centers), centers.shape[1], centers.nbytes)
-    if not np.isfinite(centers).all():
+    if np.count_nonzero(np.isfinite(centers)) < centers.size:  # `all` takes three times as long on a few
         check_finite(centers, name)
     for found, wanted, what in zip(centers.shape, (k, d), ("clusters", "features of the data"), strict=True):
         if wanted not in (None, found):

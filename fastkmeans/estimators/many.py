@@ -14,6 +14,7 @@ from fastkmeans._typing import Array, Doubles, Ints, Longs
 from fastkmeans.algorithms.many import fit_batch, inertias
 from fastkmeans.capacity import require_room
 from fastkmeans.data.descent import Limits
+from fastkmeans.data.protocol import Access
 from fastkmeans.data.totals import WEIGHTS
 from fastkmeans.dense.small import batch as small
 from fastkmeans.dense.small.steps import GAVE_UP
@@ -30,7 +31,7 @@ from fastkmeans.estimators.parameters import (
     make_random,
     one_of,
 )
-from fastkmeans.estimators.problems import Problems, naming
+from fastkmeans.estimators.problems import BATCH_VALUES, Problems, naming
 from fastkmeans.optimal_1d.batch import solve as solve_columns
 from fastkmeans.pickling import Versioned
 from fastkmeans.progress import progress_bar
@@ -120,8 +121,8 @@ class KMeansMany(Versioned, BaseEstimator):
 
     Notes
     -----
-    Sparse problems, a callable `init`, `verbose`, and any `effort`, `metric` or `device` but the default are fitted one
-    after another, which is no quicker than a loop over `KMeans`. A product quantiser is described in [1]_.
+    Sparse problems, a callable `init`, `verbose`, and any `effort` or `device` but the default are fitted one after
+    another, which is no quicker than a loop over `KMeans`. A product quantiser is described in [1]_.
 
     References
     ----------
@@ -147,7 +148,7 @@ class KMeansMany(Versioned, BaseEstimator):
         Parameters
         ----------
         X : array of shape (n_problems, n_samples, n_features), or a list of 2-D arrays or data frames
-            The problems. An array may have any strides, and is read a few problems at a time. Those of a list may
+            The problems. An array may have any strides, and is never copied whole. Those of a list may
             differ in length.
         y : ignored
             It is there for scikit-learn's pipelines.
@@ -218,15 +219,21 @@ class KMeansMany(Versioned, BaseEstimator):
         if "cluster_centers_" not in vars(self):
             check_is_fitted(self, "cluster_centers_")
         reading = {name: vars(self)[name] for name in ("n_jobs", "metric", "device", "memory_limit")}
-        check_parameters(type(self).__name__, reading)
-        problems, centers = Problems(X, None, self, reset=False), np.asarray(self.cluster_centers_)
+        check_parameters(type(self).__name__, reading, defaults=KMeans.__init__.__kwdefaults__)
+        centers = np.asarray(self.cluster_centers_)
+        if (found := self._label_stacked(X, centers)) is not None:
+            return found
+        problems = Problems(X, None, self, reset=False)
         if centers.ndim != 3 or (len(centers), centers.shape[2]) != (len(problems), problems.d) or not centers.size:
             raise ValueError(f"X has {len(problems)} problems, but cluster_centers_ has shape {centers.shape}.")
         labels, k = np.empty(problems.starts[-1], np.int32), centers.shape[1]
-        done = problems.dense & small.is_small(problems.sizes, problems.d, k, small.AMONG_MANY) & self._is_plain
+        done = problems.dense & small.is_small(problems.sizes, problems.d, k, small.AMONG_MANY) & self._on_cpu
         for span in problems.batches(done, k):
-            exact = np.array(centers[span], np.float64, order="C")
-            results = small.label(small.as_batch(*problems.read(span)), exact, self.n_jobs)
+            batch, zero_rows = problems.as_batch(span, access := self._access)
+            results = small.label(
+                batch, int(problems.sizes[span].max()), centers[span], self.n_jobs, cosine=access.cosine
+            )
+            results.labels[zero_rows] = 0
             labels[problems.starts[span.start] : problems.starts[span.stop]] = results.labels
             done[span] = results.counts[:, 0] != GAVE_UP
         for p in np.flatnonzero(~done & (problems.sizes > 0)).tolist():
@@ -235,9 +242,25 @@ class KMeansMany(Versioned, BaseEstimator):
             labels[problems.starts[p] : problems.starts[p + 1]] = to_host(own)
         return problems.split(labels)
 
+    def _label_stacked(self, X: Any, centers: Array) -> Ints | None:
+        """A quantiser's usual call, in which checking X as a list of problems would take longer than the labels."""
+        if type(X) is not np.ndarray or not X.ndim == centers.ndim == 3 or X.shape[::2] != centers.shape[::2]:
+            return None
+        (count, n, d), k = X.shape, centers.shape[1]
+        plain = X.dtype.kind in "fiub" and self.metric == "euclidean" and "feature_names_in_" not in vars(self)
+        fitting = k > 0 and 0 < X.size <= BATCH_VALUES and small.is_small(n, d, k, small.AMONG_MANY)
+        if not (plain and fitting and self._on_cpu):
+            return None
+        results = small.label(small.as_batch(X, None, np.arange(0, count * n + 1, n)), n, centers, self.n_jobs)
+        return None if GAVE_UP in results.counts[:, 0].tolist() else results.labels.reshape(count, n)
+
     @property
-    def _is_plain(self) -> bool:
-        return self.metric == "euclidean" and str(self.device) == "cpu"
+    def _on_cpu(self) -> bool:
+        return str(self.device) == "cpu"
+
+    @property
+    def _access(self) -> Access:
+        return Access(self.n_jobs, reused=False, cosine=self.metric == "cosine")
 
     def _make_room(self, problems: Problems, k: int) -> _Found:
         count, n, narrow = len(problems), int(problems.starts[-1]), problems.float32.all()
@@ -259,14 +282,16 @@ class KMeansMany(Versioned, BaseEstimator):
 
     def _fit_small(self, problems: Problems, one: KMeans, starts: Any, found: _Found, tick: Any) -> None:
         k = found.sizes.shape[1]
-        usual = self._is_plain and self.effort == "standard" and not self.verbose and not callable(self.init)
+        usual = self._on_cpu and self.effort == "standard" and not self.verbose and not callable(self.init)
         times = small.AMONG_MANY if len(problems) >= count_threads(self.n_jobs) else 1
         chosen = problems.dense & small.is_small(problems.sizes, problems.d, k, times) & usual
         limits, new_random = Limits(int(self.max_iter), float(self.tol), 0.0), partial(borrow_random, one.random_state)
         for span in problems.batches(chosen, k):
-            batch = small.as_batch(*problems.read(span))
-            init, float32 = one.init if starts is None else starts[span], bool(problems.float32[span.start])
-            results = fit_batch(batch, init, k, int(one.n_init), limits, new_random, self.n_jobs, float32=float32)
+            batch, zero_rows = problems.as_batch(span, access := self._access)
+            work = small.Work(0, small.NO_FRACTIONS, limits, bool(problems.float32[span.start]), access.cosine)
+            init = one.init if starts is None else starts[span]
+            results = fit_batch(batch, init, k, int(one.n_init), work, new_random, self.n_jobs)
+            results.labels[zero_rows] = 0
             n_iter = results.counts[:, 0]
             results.centers[n_iter == GAVE_UP] = results.summaries[n_iter == GAVE_UP] = 0
             own = _Found(results.centers, results.labels, inertias(results), results.summaries[:, WEIGHTS], n_iter)
@@ -282,7 +307,7 @@ class KMeansMany(Versioned, BaseEstimator):
             _keep(found, problems, slice(p, p + 1), own, tick)
 
     def _solve_optimally(self, problems: Problems, found: _Found, tick: Any) -> None:
-        if problems.d != 1 or not problems.dense.all() or not self._is_plain:
+        if problems.d != 1 or not problems.dense.all() or self.metric != "euclidean" or not self._on_cpu:
             raise ValueError(
                 "algorithm='optimal' takes dense problems of one column, by the default metric and device."
             )

@@ -15,6 +15,7 @@ from fastkmeans.errors import InvalidParameterError
 
 INTEGERS = (int, Integral)  # the abstract class alone takes five times as long to ask
 DEVICES = re.compile(r"cpu|cuda(:\d+)?")
+NO_DEFAULT = object()
 _lender = threading.local()
 
 if hasattr(os, "register_at_fork"):  # a fit on another thread may be drawing from NumPy's global generator
@@ -40,6 +41,8 @@ def integer(least: int) -> Rule:
 
 
 def is_array_like(value: Any) -> bool:
+    if type(value) in (np.ndarray, str):
+        return type(value) is not str
     sized = hasattr(value, "__len__") or hasattr(value, "shape") or hasattr(value, "__array__")
     return sized and not np.isscalar(value)
 
@@ -76,10 +79,13 @@ RULES = {
 }
 
 
-def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES) -> None:
-    """Check those of `values` that have a rule."""
+def check_parameters(
+    owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES, defaults: Mapping[str, Any] | None = None
+) -> None:
+    """Check those of `values` that have a rule, and are not their `defaults`."""
+    default = (defaults or {}).get
     for name, value in values.items():
-        if name in rules and not rules[name].accepts(value):
+        if value is not default(name, NO_DEFAULT) and name in rules and not rules[name].accepts(value):
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {rules[name].wording}. Got {value!r} instead."
             )

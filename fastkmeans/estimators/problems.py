@@ -10,11 +10,17 @@ from sklearn.base import BaseEstimator
 
 from fastkmeans._typing import Array, Doubles, Longs
 from fastkmeans.capacity import require_room
+from fastkmeans.data.cosine import unit_factors
 from fastkmeans.data.numeric import check_numbers
+from fastkmeans.data.protocol import Access
 from fastkmeans.data.weights import check_weights
+from fastkmeans.dense.data import DenseData
+from fastkmeans.dense.small import batch as small
+from fastkmeans.errors import NotFiniteError
 from fastkmeans.estimators.inputs import check_rows, require_in_memory, result_dtype, to_host, unwrap
 
 BATCH_VALUES = 2**19  # that are copied at a time
+NO_ROWS = np.empty(0, np.int64)
 SHAPES = "X must be a 3-D array of shape (n_problems, n_samples, n_features), or a list of 2-D arrays"
 
 
@@ -96,9 +102,24 @@ class Problems:
 
     def read(self, span: slice, dtype: Any = np.float64) -> tuple[Array, Doubles | None, Longs]:
         """The rows of these problems one after another, their weights, and where each begins."""
+        return _join(self.rows[span], dtype).reshape(-1, self.d), *self._by_row(span)
+
+    def as_batch(self, span: slice, access: Access) -> tuple[small.Batch, Longs]:
+        """These problems for the kernel of small fits, and their rows that have no direction under cosine."""
+        if not access.cosine and isinstance(self.rows, np.ndarray):
+            return small.as_batch(self.rows[span], *self._by_row(span)), NO_ROWS
+        values, weights, starts = self.read(span)
+        if not access.cosine:
+            return small.as_batch(values, weights, starts), NO_ROWS
+        try:
+            factors, weights, zero_rows = unit_factors(DenseData(values, None, access), weights)
+        except NotFiniteError:  # the kernel then gives them all up, and they are looked at one by one
+            factors, zero_rows = np.full(len(values), np.nan), NO_ROWS
+        return small.as_batch(values * factors[:, None], weights, starts), zero_rows
+
+    def _by_row(self, span: slice) -> tuple[Doubles | None, Longs]:
         weights = None if self.weights is None else _join(self.weights[span], np.float64).ravel()
-        starts = self.starts[span.start : span.stop + 1]
-        return _join(self.rows[span], dtype).reshape(-1, self.d), weights, starts - starts[0]
+        return weights, self.starts[span.start : span.stop + 1] - self.starts[span.start]
 
     def split(self, labels: Array) -> Any:
         """One value for each row, in the form that X had."""

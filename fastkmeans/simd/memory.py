@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
+from numba.np import arrayobj
 
 from fastkmeans._typing import Array
 from fastkmeans.compiler.jit import inlined
@@ -89,6 +90,36 @@ class FlatArray:
 def _on_array(signature: Any, emit: Callable[..., Any]) -> Lowering:
     """For an instruction whose first argument is an array: `emit` gets that as a `FlatArray`, in place of a builder."""
     return signature, lambda builder, array, *rest: emit(FlatArray(builder, signature.args[0], array), *rest)
+
+
+def _emit_array(builder: ir.IRBuilder, kind: types.Array, start: ir.Value, shape: ir.Value) -> ir.Value:
+    view, element = CONTEXT.make_array(kind)(CONTEXT, builder), CONTEXT.get_data_type(kind.dtype)
+    lengths, strides = cgutils.unpack_tuple(builder, shape), [I64(CONTEXT.get_abi_sizeof(element))]
+    for length in lengths[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    arrayobj.populate_array(view, builder.bitcast(start, element.as_pointer()), lengths, strides, strides[-1], None)
+    return view._getvalue()
+
+
+@instruction
+def part(array: types.Array, at: types.Integer, shape: types.BaseTuple, dtype: types.NumberClass) -> Lowering:
+    """An array of this shape and dtype that begins at a flat offset of another."""
+    kind = types.Array(dtype.instance_type, len(shape), "C")
+
+    def emit(flat: FlatArray, offset: ir.Value, sizes: ir.Value, _: Any) -> ir.Value:
+        return _emit_array(flat.builder, kind, flat.builder.gep(flat.array.data, [offset]), sizes)
+
+    return _on_array(kind(array, types.intp, types.UniTuple(types.intp, len(shape)), dtype), emit)
+
+
+@instruction
+def array_at(address: types.Integer, shape: types.BaseTuple, dtype: types.NumberClass) -> Lowering:
+    kind = types.Array(dtype.instance_type, len(shape), "C")
+
+    def emit(builder: ir.IRBuilder, start: ir.Value, sizes: ir.Value, _: Any) -> ir.Value:
+        return _emit_array(builder, kind, builder.inttoptr(start, cgutils.voidptr_t), sizes)
+
+    return kind(types.intp, types.UniTuple(types.intp, len(shape)), dtype), emit
 
 
 @instruction

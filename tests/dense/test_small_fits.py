@@ -40,12 +40,29 @@ def test_the_same_bits_as_the_general_engine(seed):
     np.testing.assert_array_equal(model.labels_, naive.labels(X, model.cluster_centers_))
 
 
+@given(st.integers(0, 2**32 - 1))
+def test_the_same_bits_under_cosine(seed):
+    rng = np.random.default_rng(seed)
+    n, d, k = rng.choice([20, 100, 700]), rng.choice([2, 7, 33, 150]), rng.choice([1, 2, 9])
+    X = naive.blobs(n, d, seed=rng, dtype=naive.DTYPES[seed % 4], spread=rng.choice([0, 5]))
+    X[rng.integers(k, n, size=seed % 3)] = 0
+    X[:k, 0] = 1
+    options = {"init": [X[:k], "k-means++"][seed % 2], "max_iter": rng.choice([1, 300]), "random_state": seed}
+    model = both_ways(X, rng.random(n) if seed % 5 == 0 else None, n_clusters=k, metric="cosine", **options)
+    np.testing.assert_array_equal(model.labels_, model.predict(X))
+
+
+def test_a_mean_that_cancels_leaves_its_centre():
+    model = both_ways(np.array([[1.0, 0], [-1, 0]]), n_clusters=1, init=[[0, 2]], metric="cosine")
+    assert model.cluster_centers_.tolist() == [[0, 1]]
+
+
 @given(problems())
 def test_labels_are_exact_on_data_that_defeats_screens(problem):
     X, k, rng = problem
     first, second = (X := X.astype(np.float64))[rng.integers(len(X), size=(2, k))]
     centers = first + (second - first) * rng.choice([0, 1e-7, 0.5], (k, 1))
-    naive.assert_exact(batch.label(batch.one_problem(X, None), centers[None], 1).labels, X, centers)
+    naive.assert_exact(batch.label(batch.one_problem(X, None), len(X), centers, 1).labels, X, centers)
 
 
 @given(problems())
@@ -60,7 +77,7 @@ def test_rows_just_off_a_border(d):
     centers, X = rng.normal(size=(2, d)), rng.normal(size=(3000, d)) * 10 ** rng.uniform(-2, 2, (3000, 1))
     line = centers[1] - centers[0]
     X -= np.outer((X - centers.mean(axis=0)) @ line / (line @ line) + rng.normal(0, 1e-7, 3000), line)
-    naive.assert_exact(batch.label(batch.one_problem(X, None), centers[None], 1).labels, X, centers)
+    naive.assert_exact(batch.label(batch.one_problem(X, None), len(X), centers, 1).labels, X, centers)
 
 
 @pytest.mark.parametrize("d", [3, 8, 13, 128, 140])
@@ -69,12 +86,13 @@ def test_ties_fall_as_in_the_exact_distance(d):
     rng = np.random.default_rng(d)
     center = rng.random(d)
     X, centers = rng.random((200, 1)).repeat(d, axis=1), np.array([center, rng.permutation(center)])
-    results = batch.label(batch.one_problem(X, None), centers[None], 1)
+    results = batch.label(batch.one_problem(X, None), len(X), centers, 1)
     np.testing.assert_array_equal(results.labels, KMeans.from_centers(centers).predict(X))
 
 
 def test_the_usual_fit_makes_no_pass_from_python(monkeypatch):
     monkeypatch.setattr(lloyd, "_Descent", None)
+    assert KMeans(5, random_state=0, metric="cosine").fit(naive.blobs(300, 3)).n_iter_ > 1
     X = np.vstack([naive.blobs(300, 3), [1e6] * 3])  # a cluster of one row has its sums made afresh
     assert KMeans(5, random_state=0).fit(X).cluster_sizes_.min() == 1
 

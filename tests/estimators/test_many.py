@@ -47,6 +47,11 @@ def test_each_problem_gets_the_bits_of_kmeans(seed):
     X, weights = draw_problems(rng, rng.choice([1, 3, 10, 130]))
     options = {"n_clusters": rng.choice([1, 3, 9]), "init": rng.choice(["k-means++", "random"]), "random_state": seed}
     options |= {"n_init": rng.choice([1, 3]), "max_iter": rng.choice([2, 300]), "tol": rng.choice([0, 1e-2])}
+    if seed % 3 == 0:
+        options["metric"], X[0][-1], X[1][:, 0] = "cosine", 0, 1
+        X[0] = np.vstack([X[0][:1] * 0 + 1, X[0]])
+        weights = weights and [np.append(1.0, weights[0] + 1), *(own + 1 for own in weights[1:])]
+        X[3:] = [np.where(rows == 0, 1, rows) for rows in X[3:]]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(problems, "BATCH_VALUES", rng.choice([200, 2**19]))
         patch.setattr(batch, "MAX_PASS_COST", rng.choice([300, 150_000]))

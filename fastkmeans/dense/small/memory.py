@@ -1,12 +1,8 @@
 """The working memory of a small fit, cut from one array, since Python takes longer to make a dozen than the fit."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.np import arrayobj
 
 from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
@@ -15,32 +11,12 @@ from fastkmeans.data.weights import Multipliers
 from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.seeding.potential import Potential
 from fastkmeans.dense.sums import MAX_STRIPES, STRIPE_RUN, TALLIES, Records, count_stripes
-from fastkmeans.simd.memory import FlatArray
+from fastkmeans.simd.memory import part
 from fastkmeans.simd.target import LANES
-from fastkmeans.simd.vector import CONTEXT, I64, Lowering, instruction
 
 STRIP = LANES  # float64 rows, which fill two registers
 MAX_STRIP_COLUMNS = 128  # wider rows are measured one by one, which is then about as quick
 TILE_HEIGHT, TILE_CENTERS = 2 * LANES, 4  # their float32 scores fill eight registers
-
-
-@instruction
-def part(array: types.Array, at: types.Integer, shape: types.BaseTuple, dtype: types.NumberClass) -> Lowering:
-    """An array of this shape and dtype that begins at a flat offset of another."""
-    kind = types.Array(dtype.instance_type, len(shape), "C")
-
-    def emit(builder: ir.IRBuilder, whole: ir.Value, offset: ir.Value, sizes: ir.Value, _: Any) -> ir.Value:
-        view, element = CONTEXT.make_array(kind)(CONTEXT, builder), CONTEXT.get_data_type(kind.dtype)
-        lengths, strides = cgutils.unpack_tuple(builder, sizes), [I64(CONTEXT.get_abi_sizeof(element))]
-        for length in lengths[:0:-1]:
-            strides.insert(0, builder.mul(strides[0], length))
-        start = builder.bitcast(
-            builder.gep(FlatArray(builder, array, whole).array.data, [offset]), element.as_pointer()
-        )
-        arrayobj.populate_array(view, start, lengths, strides, strides[-1], meminfo=None)
-        return view._getvalue()
-
-    return kind(array, types.intp, types.UniTuple(types.intp, len(shape)), dtype), emit
 
 
 class Problem(NamedTuple):

@@ -8,9 +8,9 @@ from fastkmeans.data.protocol import POTENTIAL_BLOCK
 from fastkmeans.data.weights import multiplier
 from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.seeding.potential import block_sum, draw_rows
-from fastkmeans.dense.small.memory import MAX_STRIP_COLUMNS, STRIP, Problem, SeedingScratch, part
+from fastkmeans.dense.small.memory import MAX_STRIP_COLUMNS, STRIP, Problem, SeedingScratch
 from fastkmeans.rounding import FLOAT64_SLACK
-from fastkmeans.simd.memory import consecutive, get, load, load_where, put, spread, store
+from fastkmeans.simd.memory import consecutive, get, load, load_where, part, put, spread, store
 from fastkmeans.simd.ops import lane_numbers, maximum, minimum, splat, split, total, where
 from fastkmeans.simd.vector import Vec
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastkmeans._typing import Doubles
 from fastkmeans.compiler.jit import inlined
+from fastkmeans.data.cosine import center_length, project
 from fastkmeans.data.descent import Limits, iterate
 from fastkmeans.data.totals import INERTIAS, SHIFTS, WEIGHTS
 from fastkmeans.data.weights import multiplier
@@ -24,6 +25,7 @@ GAVE_UP = -1
 class Fit(NamedTuple):
     problem: Problem
     scratch: DescentScratch
+    cosine: bool  # the rows have unit length, and the centres keep it
     centers: Doubles  # (k, d)
     means: Doubles  # (k, d)
     summary: Doubles  # (SUMMARY_ROWS, k)
@@ -54,6 +56,8 @@ def _assign(fit: Fit) -> int:
         if cancelled < 0:
             return GAVE_UP
         if cancelled == 0 or not reanchor(sums, fit.summary, fit.means):
+            if fit.cosine:
+                project(fit.centers, fit.means, fit.summary)
             return moved
     return GAVE_UP
 
@@ -87,8 +91,18 @@ def _variance(fit: Fit) -> float:
 
 
 @inlined
-def descend(fit: Fit, limits: Limits, float32: bool) -> int:
-    """Run from `centers`, and leave there those that are published. Returns the number of iterations."""
+def normalize(centers: Doubles) -> None:
+    """As `directions` does. A zero centre becomes NaN, at which the fit gives up."""
+    k, d = centers.shape
+    for c in range(k):
+        length = center_length(centers, c)
+        for at in range(c * d, (c + 1) * d):
+            put(centers, at, get(centers, at) / length)
+
+
+@inlined
+def descend(fit: Fit, limits: Limits, float32: bool, published: Doubles) -> int:
+    """Run from `fit.centers`, and write the last ones to `published`. Returns the number of iterations."""
     (k, d), (entries, anchors, counted) = fit.centers.shape, fit.scratch.sums
     for at in range(0, entries.size, 8):
         store(entries, at, splat(0.0, 8))
@@ -98,6 +112,10 @@ def descend(fit: Fit, limits: Limits, float32: bool) -> int:
     for i in range(counted.size):
         put(counted, i, UNCOUNTED)
     n_iter = iterate(_step, _variance, fit, limits)[0]
-    for at in range(fit.centers.size if float32 else 0):
-        put(fit.centers, at, np.float32(get(fit.centers, at)))
+    for at in range(published.size):
+        if float32:
+            put(fit.centers, at, np.float32(get(fit.centers, at)))
+        put(published, at, get(fit.centers, at))
+    if fit.cosine:
+        normalize(fit.centers)
     return n_iter if get(fit.history, 0) >= 0 and _assign(fit) != GAVE_UP else GAVE_UP

@@ -5,6 +5,7 @@ import numpy as np
 from fastkmeans._typing import Doubles, Floats
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense.exact import find_nearest
+from fastkmeans.dense.rows import Rows, read
 from fastkmeans.dense.small.memory import TILE_CENTERS, TILE_HEIGHT, Problem, Tiles
 from fastkmeans.rounding import MAX_CODED_SQ, SMALL_SLACKS, SMALL_WIDTH, UNDERFLOW_SQ, product_slack
 from fastkmeans.simd.memory import consecutive, get, load, load_where, put, spread, store, store_where
@@ -20,6 +21,7 @@ from fastkmeans.simd.ops import (
     splat,
     split,
     total,
+    total_of_each,
     where,
 )
 from fastkmeans.simd.vector import Vec
@@ -46,34 +48,53 @@ def fill_tiles(problem: Problem, tiles: Tiles) -> None:
 @inlined
 def _fill_centers(centers: Doubles, tiles: Tiles) -> float:
     """Returns the sum of their squared norms."""
-    (k, d), width, sum_sq = centers.shape, tiles.centers.shape[1], 0.0
-    for c in range(tiles.centers.shape[0]):
-        squares = splat(0.0, 8)
+    (k, d), width, sums_sq = centers.shape, tiles.centers.shape[1], splat(0.0, TILE_CENTERS)
+    for first in range(0, k, TILE_CENTERS):
+        picked = (first, minimum(first + 1, k - 1), minimum(first + 2, k - 1), minimum(first + 3, k - 1))
+        squares = repeat(splat(0.0, 8), TILE_CENTERS)
         for j in range(0, d, 8):
-            inside = lane_numbers(8) < d - j
-            offsets = load_where(centers, minimum(c, k - 1) * d + j, inside) - load_where(tiles.origin, j, inside)
+            inside, at = lane_numbers(8) < d - j, first * width + j
+            origin = repeat(load_where(tiles.origin, j, inside), TILE_CENTERS)
+            offsets = read(Rows(centers, 0, None), picked, j, inside, centers) - origin
             squares = fma(offsets, offsets, squares)
-            store(tiles.centers, c * width + j, convert(offsets * -2.0, np.float32))
-        put(tiles.bases, c, total(squares) * (1 - SMALL_SLACKS * product_slack(d)) if c < k else np.inf)
-        sum_sq += total(squares)
-    return sum_sq
+            for own in split(convert(offsets * -2.0, np.float32), 8):
+                store(tiles.centers, at, own)
+                at += width
+        norms_sq, real = total_of_each(squares, TILE_CENTERS), lane_numbers(TILE_CENTERS) < k - first
+        bases = where(real, norms_sq * (1 - SMALL_SLACKS * product_slack(d)), np.inf)
+        store(tiles.bases, first, convert(bases, np.float32))
+        sums_sq = sums_sq + norms_sq
+    return total(sums_sq)
+
+
+@inlined
+def _enter(scores: Vec, c: int, lowest: Vec, labels: Vec, second: Vec) -> tuple[Vec, Vec, Vec]:
+    return minimum(scores, lowest), where(scores < lowest, c, labels), minimum(maximum(scores, lowest), second)
 
 
 @inlined
 def rank_tile(tiles: Tiles, first: int, d: int) -> tuple[Vec, Vec, Vec]:
-    """For each row from `first`: its lowest score, the centre that has it, and the second lowest."""
-    lowest = second = splat(np.float32(np.inf), TILE_HEIGHT)
-    labels, rows = splat(np.int32(0), TILE_HEIGHT), tiles.rows
+    """For each row from `first`: its lowest score, the centre that has it unless two do, and the second lowest.
+
+    The centres form a table, TILE_CENTERS wide, and only the least of each of its lines and columns is ranked. The
+    runner-up differs from the winner in one of the two, and so is found there.
+    """
+    lowest = second = none = splat(np.float32(np.inf), TILE_HEIGHT)
+    lines = columns = splat(np.int32(0), TILE_HEIGHT)
+    by_column = repeat(none, TILE_CENTERS)
     for start in range(0, tiles.centers.shape[0], TILE_CENTERS):
-        picked, c = consecutive(start, TILE_CENTERS), start
+        picked = consecutive(start, TILE_CENTERS)
         scores = spread(tiles.bases, picked, 0, TILE_HEIGHT)
         for j in range(d):
-            column = repeat(load(rows, first * d + j * TILE_HEIGHT, TILE_HEIGHT), TILE_CENTERS)
-            scores = fma(column, spread(tiles.centers, picked, j, TILE_HEIGHT), scores)
-        for own in split(scores, TILE_HEIGHT):
-            second, labels = minimum(maximum(own, lowest), second), where(own < lowest, c, labels)
-            lowest, c = minimum(own, lowest), c + 1
-    return lowest, labels, second
+            values = repeat(load(tiles.rows, first * d + j * TILE_HEIGHT, TILE_HEIGHT), TILE_CENTERS)
+            scores = fma(values, spread(tiles.centers, picked, j, TILE_HEIGHT), scores)
+        by_column, line = minimum(scores, by_column), split(scores, TILE_HEIGHT)
+        least = minimum(minimum(line[0], line[1]), minimum(line[2], line[3]))
+        lowest, lines, second = _enter(least, start, lowest, lines, second)
+    lowest, c = none, 0
+    for least in split(by_column, TILE_HEIGHT):
+        (lowest, columns, second), c = _enter(least, c, lowest, columns, second), c + 1
+    return lowest, lines + columns, second
 
 
 @inlined
