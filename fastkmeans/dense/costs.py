@@ -56,8 +56,8 @@ class Costs(NamedTuple):
     tree_node: float = 25
     strip_operation: float = 0.6  # in float64, times the lanes of a register
     served_panel: float = 7  # entries, for the bounds of a panel
-    scanned_byte: float = 1 / 24
-    scanned_center: float = 4
+    scanned_byte: float = 1 / 40  # for each row, and once more to fetch it
+    scanned_center: float = 5
     shared_call: float = 70_000  # less work than this does not repay the Python that hands it to threads
 
     island_row: float = 60

@@ -12,16 +12,13 @@ from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense import planner
 from fastkmeans.dense.assigner import Assigner
 from fastkmeans.dense.exact import squared_distance
+from fastkmeans.dense.places import PLACES, Places, clear, insert, new_places
 from fastkmeans.dense.ranking import (
-    PLACES,
     Ranking,
     RankingScratch,
     Table,
     as_table,
     bound_section,
-    clear,
-    insert,
-    new_own,
     new_ranking_scratch,
     rank_row,
 )
@@ -43,25 +40,25 @@ SORTED_VALUES = 2**18  # squared distances that are held at a time
 
 
 @inlined
-def _publish(own: Ranking, ranking: Ranking, i: int) -> bool:
+def _publish(own: Places, ranking: Ranking, i: int) -> bool:
     """Returns whether the row's distances are finite."""
     count = ranking.indices.shape[1]
     for at in range(0, count, PLACES):
         inside = lane_numbers(PLACES) < count - at
-        store_where(ranking.distances, i * count + at, sqrt(load(own.distances, at, PLACES)), inside)
+        store_where(ranking.distances, i * count + at, sqrt(load(own.squares, at, PLACES)), inside)
         store_where(ranking.indices, i * count + at, load(own.indices, at, PLACES), inside)
-    return get(own.distances, count - 1) < np.inf
+    return get(own.squares, count - 1) < np.inf
 
 
 @threaded
-def rank_directly(job: Longs, rows: Rows, centers: Doubles, ranking: Ranking, own: Ranking) -> int:
+def rank_directly(job: Longs, rows: Rows, centers: Doubles, ranking: Ranking, own: Places) -> int:
     """Fill the ranking by measuring every centre. Returns how many rows have too few finite distances."""
-    invalid = 0
+    count, invalid = ranking.indices.shape[1], 0
     for lo, hi in claim_ranges(job):
         for i in range(lo, hi):
-            clear(own)
+            clear(own, count)
             for c in range(centers.shape[0]):
-                insert(own, squared_distance(rows, i, centers, c), c)
+                insert(own, count, squared_distance(rows, i, centers, c), c)
             invalid += not _publish(own, ranking, i)
     return invalid
 
@@ -87,7 +84,7 @@ def rank_by_screen(
     table: Table,
     panels: Panels,
     ranking: Ranking,
-    scratch: tuple[RankingScratch, Ranking],
+    scratch: tuple[RankingScratch, Places],
 ) -> int:
     """Fill the ranking by measuring only the centres that the tile cannot rule out."""
     (work, own), count, invalid = scratch, ranking.indices.shape[1], 0
@@ -96,7 +93,7 @@ def rank_by_screen(
         for first in range(lo, hi, batch):
             size = minimum(batch, hi - first)
             for slot in range(size):
-                encode(rows, first + slot, frame, ROW_ZERO, work.codes, slot, work.buffer)
+                encode(rows, first + slot, frame, ROW_ZERO, work.codes, slot, work.buffer[0])
             for section in range(sections):
                 bound_section(work.codes, size, panels, section, work.bounds)
             for slot in range(size):
@@ -143,11 +140,13 @@ def rank_centers(source: Source, centers: Doubles, count: int, plan: Plan) -> Ra
     batch = round_up(min(source.n, RANKED_ROWS), TILE_ROWS)
     args: tuple[Any, ...]
     if plan.kind == DIRECT:
-        task, args = source.task(rank_directly, partial(new_own, count)), (centers, ranking)
+        task, args = source.task(rank_directly, partial(new_places, count)), (centers, ranking)
     else:
         coder = Coder(source, int8=(int8 := plan.kind.quantized), cached=False)
         coder.fill_panels(panels := coder.new_panels(k, points=False), centers, np.arange(k, dtype=np.int32))
-        task = source.task(rank_by_screen, lambda: (new_ranking_scratch(batch, k, source.d, int8=int8), new_own(count)))
+        task = source.task(
+            rank_by_screen, lambda: (new_ranking_scratch(batch, k, source.d, int8=int8), new_places(count))
+        )
         args = (source.frame, as_table(centers), panels, ranking)
     source.run(task, args, interruptible(4 * batch, plan.cost), plan.cost, checked=True)
     return ranking

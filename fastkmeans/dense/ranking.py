@@ -8,6 +8,7 @@ from fastkmeans._typing import Array, Doubles, Floats, Longs
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.data.cosine import center_length
 from fastkmeans.dense.exact import squared_distance
+from fastkmeans.dense.places import PLACES, Places, clear, insert_if_nearer, rank_pool
 from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.yinyang.coder import new_codes
 from fastkmeans.dense.yinyang.codes import Codes, Panels, row_lower_sq, tile_lower_sq
@@ -18,23 +19,22 @@ from fastkmeans.simd.ops import (
     any_lane,
     bits,
     convert,
-    greatest,
+    count_bits,
     lane,
     lane_numbers,
     least,
     lowest_bit,
     minimum,
     repeat,
-    shift_up,
+    sort_lanes,
     splat,
     split,
-    where,
 )
 from fastkmeans.simd.target import PANEL, TILE_ROWS
 from fastkmeans.simd.vector import Vec
 
-PLACES = 8  # of a ranking, in one vector
-SORTED = 2 * PLACES  # the first centres of a longer ranking, which are sorted in one go
+WORD = 64  # centres that are chosen among at once, as the bits of an integer
+POOLED = 32  # candidates after which a row measures them, which may rule out others; a SECTION more must fit the pool
 SECTION = 8 * PANEL  # consecutive centres, which a ranking passes over together if all their bounds are high
 LONE_ROWS = TILE_ROWS // 4  # up to this many are quicker one by one than in a tile
 LARGEST = np.finfo(np.float32).max
@@ -42,7 +42,7 @@ NO_SINGLES, NO_DOUBLES = (read_only(np.empty((0, 0), dtype)) for dtype in (np.fl
 
 
 class Ranking(NamedTuple):
-    """Ascending. A row's own, while it is being made, is flat, holds squares and is padded to PLACES."""
+    """Ascending."""
 
     distances: Doubles  # (n, count)
     indices: Longs  # (n, count)
@@ -65,72 +65,9 @@ class Bounds(NamedTuple):
 
 class RankingScratch(NamedTuple):
     codes: Codes  # of a batch of rows, which is a multiple of TILE_ROWS
-    buffer: Floats  # one row in the frame
+    buffer: Floats  # (batch, padded d): rows in the frame, of which only a scan needs more than one
     bounds: Bounds
     direction: Doubles  # (1, d)
-
-
-@inlined
-def clear(own: Ranking) -> None:
-    for at in range(0, own.indices.size, PLACES):
-        store(own.distances, at, splat(np.inf, PLACES))
-        store(own.indices, at, splat(0, PLACES))
-
-
-@inlined
-def insert(own: Ranking, square: float, c: int) -> None:
-    """Give centre c its place, without a branch that the CPU could mispredict."""
-    below, below_ids = splat(-np.inf, PLACES), splat(0, PLACES)
-    for at in range(0, own.indices.size, PLACES):
-        squares, ids = load(own.distances, at, PLACES), load(own.indices, at, PLACES)
-        shifted, shifted_ids = shift_up(below, squares), shift_up(below_ids, ids)
-        displaced = (squares > square) | ((squares == square) & (ids > c))
-        pushed = (shifted > square) | ((shifted == square) & (shifted_ids > c))
-        store(own.distances, at, where(pushed, shifted, where(displaced, square, squares)))
-        store(own.indices, at, where(pushed, shifted_ids, where(displaced, c, ids)))
-        below, below_ids = squares, ids
-
-
-@inlined
-def insert_if_nearer(own: Ranking, square: float, c: int) -> None:
-    """`insert` for a ranking of which only the first place matters."""
-    nearest, leader = get(own.distances, 0), get(own.indices, 0)
-    nearer = (square < nearest) | ((square == nearest) & (c < leader))
-    put(own.distances, 0, square if nearer else nearest)
-    put(own.indices, 0, c if nearer else leader)
-
-
-@inlined
-def sort_first(own: Ranking, size: int) -> None:
-    """Sort the first `size` places, which are at most SORTED and in the order of their centres. The rest are clear.
-
-    Each counts those that come before it. Unlike insertions, these counts do not wait for each other.
-    """
-    squares, ids = load(own.distances, 0, SORTED), load(own.indices, 0, SORTED)
-    places, lanes = splat(0, SORTED), lane_numbers(SORTED)
-    for other in range(size):
-        square = get(own.distances, other)
-        places = where((squares > square) | ((squares == square) & (lanes > other)), places + 1, places)
-    for at in range(SORTED):
-        place = lane(places, at) if at < size else at
-        put(own.distances, place, lane(squares, at))
-        put(own.indices, place, lane(ids, at))
-
-
-@inlined
-def _offer(own: Ranking, square: float, c: int, count: int, unsorted: int) -> int:
-    """Let centre c into the ranking, of which so many places wait for `sort_first`, or -1. Returns that number."""
-    if count == 1:
-        insert_if_nearer(own, square, c)
-    elif unsorted < 0:
-        insert(own, square, c)
-    else:
-        put(own.distances, unsorted, square)
-        put(own.indices, unsorted, c)
-        if unsorted + 1 < SORTED:
-            return unsorted + 1
-        sort_first(own, SORTED)
-    return -1
 
 
 @inlined
@@ -172,15 +109,14 @@ def _write_direction(centers: Array, c: int, direction: Doubles) -> None:
 
 @inlined
 def _measure(rows: Rows, i: int, table: Table, c: int, direction: Doubles) -> float:
+    doubles = table.doubles
     if table.unscaled:
         if table.singles.size:
             _write_direction(table.singles, c, direction)
         else:
-            _write_direction(table.doubles, c, direction)
-        return squared_distance(rows, i, direction, 0)
-    if table.singles.size:
-        return squared_distance(rows, i, table.singles, c)
-    return squared_distance(rows, i, table.doubles, c)
+            _write_direction(doubles, c, direction)
+        doubles, c = direction, 0
+    return squared_distance(rows, i, doubles, c) if doubles.size else squared_distance(rows, i, table.singles, c)
 
 
 @inlined
@@ -190,45 +126,63 @@ def _guess_limit(lows: Floats, slot: int, count: int) -> np.float32:
     lanes = load(lows, at, PANEL)
     for section in range(1, lows.shape[1]):
         lanes = minimum(load(lows, at + section * PANEL, PANEL), lanes)
-    if count == 1:
-        return least(lanes)
-    below = splat(np.int32(0), PANEL)
-    for other in range(PANEL):
-        below = where(lanes > lane(lanes, other), below + 1, below)
-    return greatest(where(below < count, lanes, -np.inf))
+    return least(lanes) if count == 1 else lane(sort_lanes(lanes), minimum(count, PANEL) - 1)
 
 
 @inlined
-def _select(lower_sq: Floats, at: int, above: np.float32, up_to: np.float32) -> int:
-    """Which of 64 bounds are finite and in this range, as bits."""
-    values = load(lower_sq, at, 64)
-    return bits((values > above) & (values <= minimum(up_to, LARGEST)))
+def _add_to_pool(own: Places, size: int, first: int, chosen: int) -> int:
+    """List `first` plus the number of each set bit. Returns the new size.
+
+    They go four at a time, wanted or not, so that the loop's length is easier to predict.
+    """
+    end = size + count_bits(chosen)
+    for at in range(size, end, 4):
+        for step in range(4):
+            put(own.pool, at + step, first + lowest_bit(chosen))
+            chosen &= chosen - 1
+    return end
+
+
+@inlined
+def _fill_pool(
+    bounds: Bounds, k: int, slot: int, section: int, above: np.float32, limit: np.float32, own: Places
+) -> tuple[int, int]:
+    """List the centres whose bounds are finite and in this range. Returns how many, and the section to go on from."""
+    (lower_sq, lows), size, limit = bounds, 0, minimum(limit, LARGEST)
+    while section < lows.shape[1] and size < POOLED:
+        if any_lane(load(lows, (slot * lows.shape[1] + section) * PANEL, PANEL) <= limit):
+            for first in range(section * SECTION, minimum((section + 1) * SECTION, k), WORD):
+                values = load(lower_sq, slot * lower_sq.shape[1] + first, WORD)
+                size = _add_to_pool(own, size, first, bits((values > above) & (values <= limit)))
+        section += 1
+    return size, section
 
 
 @inlined
 def rank_row(
-    rows: Rows, i: int, scale: float, table: Table, count: int, slot: int, scratch: RankingScratch, own: Ranking
+    rows: Rows, i: int, scale: float, table: Table, count: int, slot: int, scratch: RankingScratch, own: Places
 ) -> None:
     """Measure the centres of the lowest bounds, then any other whose bound does not exceed the last ranked distance."""
-    (lower_sq, lows), k = scratch.bounds, table.singles.shape[0] + table.doubles.shape[0]
-    clear(own)
-    unsorted = 0 if own.indices.size >= SORTED else -1
+    lows, k, section = scratch.bounds.lows, table.singles.shape[0] + table.doubles.shape[0], 0
     above, limit = np.float32(-np.inf), _guess_limit(lows, slot, count)
-    for sweep in range(2):
-        for section in range(lows.shape[1]):
-            if not any_lane(load(lows, (slot * lows.shape[1] + section) * PANEL, PANEL) <= limit):
-                continue
-            for first in range(section * SECTION, minimum((section + 1) * SECTION, k), 64):
-                chosen = _select(lower_sq, slot * lower_sq.shape[1] + first, above, limit)
-                while chosen:
-                    c = first + lowest_bit(chosen)
-                    chosen &= chosen - 1
-                    unsorted = _offer(own, _measure(rows, i, table, c, scratch.direction), c, count, unsorted)
-                if sweep:
-                    limit = _in_frame(get(own.distances, count - 1), scale)
-        if unsorted > 0:
-            sort_first(own, unsorted)
-        unsorted, above, limit = -1, limit, _in_frame(get(own.distances, count - 1), scale)
+    clear(own, count)
+    while True:
+        size, section = _fill_pool(scratch.bounds, k, slot, section, above, limit, own)
+        for at in range(size):
+            square = _measure(rows, i, table, get(own.pool, at), scratch.direction)
+            if count == 1:
+                insert_if_nearer(own, square, get(own.pool, at))
+            else:
+                put(own.pool_squares, at, minimum(square, np.inf))
+        if count > 1:
+            rank_pool(own, count, size)
+        needed = _in_frame(get(own.squares, count - 1), scale)
+        if section < lows.shape[1]:
+            limit = minimum(needed, limit)
+        elif needed > limit:
+            section, above, limit = 0, limit, needed
+        else:
+            return
 
 
 @inlined
@@ -243,11 +197,6 @@ def as_table(centers: Array, *, unscaled: bool = False) -> Table:
     return Table(view, NO_DOUBLES, unscaled) if view.itemsize == 4 else Table(NO_SINGLES, view, unscaled)
 
 
-def new_own(count: int) -> Ranking:
-    shape = (round_up(count, PLACES),)
-    return Ranking(aligned(shape, np.float64), aligned(shape, np.int64))
-
-
 def new_ranking_scratch(batch: int, k: int, d: int, *, int8: bool) -> RankingScratch:
     codes, sections = new_codes(batch, d, int8=int8), -(-k // SECTION)
     codes.entries.fill(0)  # a last tile reads past its rows, and stray subnormals are slow
@@ -255,4 +204,4 @@ def new_ranking_scratch(batch: int, k: int, d: int, *, int8: bool) -> RankingScr
     lower_sq = aligned((batch, sections * SECTION + PANEL), np.float32)  # an odd stride spreads over the cache
     lower_sq[:, k:] = np.inf
     bounds = Bounds(lower_sq, aligned((batch, sections, PANEL), np.float32))
-    return RankingScratch(codes, aligned((round_up(d, PANEL),), np.float32), bounds, aligned((1, d), np.float64))
+    return RankingScratch(codes, aligned((batch, round_up(d, PANEL)), np.float32), bounds, aligned((1, d), np.float64))

@@ -143,6 +143,38 @@ def _reduction_by_part(combine: Callable[..., ir.Value]) -> Any:
 least_of_each, total_of_each = _reduction_by_part(_picker("<")), _reduction_by_part(arithmetic("add"))
 
 
+def _emit_exchanges(builder: ir.IRBuilder, dtype: types.Type, a: ir.Value, flips: list[int]) -> ir.Value:
+    """Steps of Batcher's bitonic sort. In each, the lanes whose numbers differ by these bits are put in order."""
+    lanes = range(count := a.type.count)
+    for flip in flips:
+        other = emit_shuffle(builder, a, [p ^ flip for p in lanes])
+        lower, higher = (_picker(symbol)(builder, dtype, a, other) for symbol in "<>")
+        a = emit_shuffle(builder, lower, [p + count * (p > p ^ flip) for p in lanes], higher)
+    return a
+
+
+def _halvings(size: int) -> list[int]:
+    return [size >> level for level in range(1, size.bit_length())]
+
+
+@instruction
+def sort_lanes(a: Vec) -> Lowering:
+    """Ascending. There must be no NaN."""
+    flips = [flip for half in _halvings(a.lanes)[::-1] for flip in (2 * half - 1, *_halvings(half))]
+    return a(a), lambda builder, value: _emit_exchanges(builder, a.dtype, value, flips)
+
+
+@instruction
+def merge_lowest(a: Vec, b: Vec) -> Lowering:
+    """The lower half of the values of two ascending vectors, ascending."""
+
+    def emit(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> ir.Value:
+        lower = _picker("<")(builder, a.dtype, first, emit_shuffle(builder, second, reversed(range(a.lanes))))
+        return _emit_exchanges(builder, a.dtype, lower, _halvings(a.lanes))
+
+    return a(a, b), emit
+
+
 @instruction
 def bits(mask: Vec) -> Lowering:
     """A mask of up to 64 lanes as an integer, lane 0 in bit 0."""

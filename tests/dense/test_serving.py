@@ -16,7 +16,7 @@ from fastkmeans.dense.serving.finder import LABELS, SCANNED_ROWS, Scanner, make_
 from fastkmeans.dense.yinyang.coder import int8_usable
 from fastkmeans.threads import task
 
-COUNTS = st.sampled_from([1, 2, 10, 17, 256])
+COUNTS = st.sampled_from([1, 2, 10, 15, 16, 17, 256])
 WAYS = ["alone", "rows shared", "centres shared"]
 
 
@@ -98,6 +98,22 @@ def test_many_centres_on_a_grid_tie_by_index(monkeypatch, way, k, d, cosine):
     for count in (1, 40):
         assert_answers(found.find, rows, centers, count, cosine)
         assert_answers(found.find, rows[:1], centers, count, cosine)
+
+
+@pytest.mark.parametrize("k", [2, 15, 16, 17, 32, 33, 129, 384, 385])
+@pytest.mark.parametrize("d", [2, 9])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_distances_that_tie_only_in_float32_are_ranked_exactly(k, d, scale):
+    """One pair of neighbours almost ties, at each place in turn. At the far scales all squares tie in float32."""
+    rng = np.random.default_rng(k)
+    row, spokes = np.zeros((1, d)), directions(rng.normal(size=(k, d)))
+    for place in range(min(k - 1, 17)):
+        radii = 1 + np.arange(k) / 8
+        radii[place + 1] = radii[place] * (1 + rng.choice([1e-12, 1e-7, 1e-5]))
+        centers = spokes * rng.permutation(radii)[:, None] * scale
+        found = make_finder(centers, False, 1)
+        for count in {2, min(k, 10), min(k, 15), min(k, 16), min(k, 17)}:
+            assert_answers(found.find, row, centers, count, False)
 
 
 @pytest.mark.parametrize("cosine", [False, True])

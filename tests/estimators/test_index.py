@@ -142,7 +142,7 @@ def test_many_threads_may_share_an_index_or_a_model(d):
         list(pool.map(work, range(500)))
 
 
-@pytest.mark.parametrize("n", [1, 20])
+@pytest.mark.parametrize("n", [1, 2, 20])
 @pytest.mark.parametrize(("k", "d"), [(9, 2), (40, 12), (1200, 128)])
 def test_a_model_sees_every_edit(k, d, n):
     rows, model = naive.blobs(n, d, seed=1, dtype=np.float32), KMeans.from_centers(naive.blobs(k, d, dtype=np.float32))

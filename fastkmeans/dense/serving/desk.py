@@ -7,10 +7,11 @@ import numpy as np
 from fastkmeans._typing import Array, Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense.exact import squared_distance
-from fastkmeans.dense.ranking import NO_DOUBLES, NO_SINGLES, PLACES, Ranking, new_own
+from fastkmeans.dense.places import PLACES, Places, new_places
+from fastkmeans.dense.ranking import NO_DOUBLES, NO_SINGLES
 from fastkmeans.dense.rows import Rows
 from fastkmeans.rounding import MIN_LENGTH
-from fastkmeans.simd.arrays import aligned, round_up
+from fastkmeans.simd.arrays import aligned, read_only, round_up
 from fastkmeans.simd.memory import get, load, load_where, put, store, store_where
 from fastkmeans.simd.ops import convert, lane_numbers, sqrt
 
@@ -36,8 +37,8 @@ class Desk(NamedTuple):
     cosine: bool
     staged: Doubles  # (slots, d rounded up to PLACES)
     lengths: Doubles  # (slots,): of the rows as they came, under cosine; otherwise 1
-    zero: Doubles  # (1, d)
-    own: Ranking  # with room for MAX_COUNT
+    zero: Doubles  # (1, d), read-only like the centres, so that one compiled distance serves both
+    own: Places  # with room for MAX_COUNT
 
 
 @inlined
@@ -71,13 +72,6 @@ def stage(call: Call, i: int, desk: Desk, slot: int) -> None:
 
 
 @inlined
-def own_ranking(call: Call, desk: Desk) -> Ranking:
-    """As much of the desk's as this call needs."""
-    size = (call.indices.shape[1] + PLACES - 1) & -PLACES
-    return Ranking(desk.own.distances[:size], desk.own.indices[:size])
-
-
-@inlined
 def answer(call: Call, i: int, desk: Desk, slot: int) -> bool:
     """Publish the desk's ranking as that of row i. Returns whether it is finite. A row of zeros needs no ranking."""
     count, own = call.indices.shape[1], desk.own
@@ -89,17 +83,17 @@ def answer(call: Call, i: int, desk: Desk, slot: int) -> bool:
             put(call.distances, i * count + place, 1)
             put(call.indices, i * count + place, place)
     elif count == 1:
-        distance = sqrt(get(own.distances, 0))
+        distance = sqrt(get(own.squares, 0))
         put(call.distances, i, distance * distance / 2 if desk.cosine else distance)
         put(call.indices, i, get(own.indices, 0))
     else:
         for at in range(0, count, PLACES):
-            inside, distances = lane_numbers(PLACES) < count - at, sqrt(load(own.distances, at, PLACES))
+            inside, distances = lane_numbers(PLACES) < count - at, sqrt(load(own.squares, at, PLACES))
             store_where(call.distances, i * count + at, distances * distances / 2 if desk.cosine else distances, inside)
             store_where(call.indices, i * count + at, load(own.indices, at, PLACES), inside)
-    return get(own.distances, count - 1) < np.inf or not directed
+    return get(own.squares, count - 1) < np.inf or not directed
 
 
 def new_desk(slots: int, d: int, *, cosine: bool) -> Desk:
     staged, lengths = aligned((slots, round_up(d, PLACES)), np.float64), np.ones(slots)
-    return Desk(cosine, staged, lengths, aligned((1, d), np.float64, 0), new_own(MAX_COUNT))
+    return Desk(cosine, staged, lengths, read_only(aligned((1, d), np.float64, 0)), new_places(MAX_COUNT))

@@ -194,7 +194,8 @@ class Scanner(Finder):
         return crew
 
     def _share(self, crew: Crew, arrays: tuple[Array, ...], n: int, work: float, centers: Any) -> int:
-        if (work := n * (centers.nbytes * COSTS.scanned_byte + self._k * COSTS.scanned_center)) < COSTS.shared_call:
+        work = (n + 1) * centers.nbytes * COSTS.scanned_byte + n * self._k * COSTS.scanned_center
+        if work < COSTS.shared_call or self._k <= SECTION:
             if centers.itemsize == 4:
                 return crew.here.code(crew.here.address, arrays, centers, NO_DOUBLES)
             return crew.here.code(crew.here.address, arrays, NO_SINGLES, centers)

@@ -12,9 +12,9 @@ from fastkmeans.simd.arrays import aligned, read_only
 
 FLOATS = (SINGLE, DOUBLE)
 SHARED_BYTES = 2**19  # from this size on, threads compare two copies sooner than `memcmp` does
-# A scan reads the centres once and a comparison twice, so with this many columns a scan wins for one row, and for
-# two once the centres are too large for the cache.
-MIN_SCANNED_COLUMNS, CACHED_BYTES = 12, 2**22
+# A scan reads the centres once and a comparison twice, so a scan wins for this many rows, less what it spends on each
+# centre, which is as much as on these bytes. Timed on 6 kB to 80 MB of centres.
+SCANS_PER_COMPARISON, CENTER_BYTES = 3.4, 230
 MIN_SCANNED_VALUES = 2**12  # fewer are copied and checked at once, so a single call need not wait for the compiler
 PATIENCE = 2  # calls that go without codes, since making them costs several calls and the centres may not last
 SNAPSHOT_SIZE = 2  # a copy and its codes, in sizes of the centres
@@ -60,8 +60,8 @@ class LiveFinder:
         self._shape, self._cosine, self._n_jobs = centers.shape, cosine, n_jobs
         self._scanner = Scanner(centers.shape, cosine, n_jobs)
         self._scannable = centers.size >= MIN_SCANNED_VALUES
-        wide = self._scannable and centers.shape[1] >= MIN_SCANNED_COLUMNS
-        self._scanned_rows = wide * (1 + (centers.nbytes > CACHED_BYTES))
+        row_bytes = centers.shape[1] * centers.itemsize
+        self._scanned_rows = self._scannable * int(SCANS_PER_COMPARISON * row_bytes / (row_bytes + CENTER_BYTES))
         self._affordable = memory is None or SNAPSHOT_SIZE * centers.nbytes <= memory
         self._snapshot: tuple[Copy, Finder] | None = None
         self._calls = 0  # that a snapshot would have served

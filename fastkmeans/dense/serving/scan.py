@@ -8,11 +8,13 @@ from fastkmeans.dense.ranking import SECTION, Bounds, Table
 from fastkmeans.dense.rows import Rows, read
 from fastkmeans.dense.serving.coded import Scratch, answer_rows
 from fastkmeans.dense.serving.desk import Call, Desk, count_rows, stage
+from fastkmeans.dense.yinyang.codes import RESIDUAL, STATS
 from fastkmeans.rounding import COSINE_SLACKS, DOWN, FRAME_SLACK, OVERFLOW_SQ, UNDERFLOW, UNDERFLOW_SQ, difference_slack
 from fastkmeans.simd.arrays import CACHE_LINE
-from fastkmeans.simd.memory import item_size, load, load_where, pick_rows, prefetch, store
+from fastkmeans.simd.memory import get, item_size, load, load_where, pick_rows, prefetch, put, store
 from fastkmeans.simd.ops import (
     any_lane,
+    bits,
     convert,
     fma,
     lane_numbers,
@@ -79,20 +81,19 @@ def narrow(desk: Desk, slot: int, row: Floats) -> float:
 
 
 @inlined
-def _scan_section(slot: int, centers: Array, section: int, bounds: Bounds, scratch: Scratch) -> bool:
-    """Returns whether every bound is sound."""
-    (desk, work), k, at = scratch, centers.shape[0], slot * bounds.lower_sq.shape[1]
-    error, sound, lanes = narrow(desk, slot, work.buffer), True, lane_numbers(TILE_ROWS)
+def _scan_section(size: int, centers: Array, section: int, bounds: Bounds, scratch: Scratch) -> int:
+    """The rows take turns at each tile of centres, so that only the first waits for memory. Returns 0 if sound."""
+    (desk, work), k, width = scratch, centers.shape[0], bounds.lower_sq.shape[1]
+    unsound, lanes = 0, lane_numbers(TILE_ROWS)
     for first in range(section * SECTION, minimum((section + 1) * SECTION, k), TILE_ROWS):
         store(desk.own.indices, 0, convert(minimum(lanes + first, k - 1), np.int64))  # no ranking is under way
-        lower_sq = tile_lower(work.buffer, error, centers, pick_rows(desk.own.indices, 0, TILE_ROWS), desk.cosine)
-        sound &= not any_lane(~(lower_sq < np.inf))
-        store(bounds.lower_sq, at + first, where(lanes < k - first, lower_sq, np.inf))
-    lows = splat(np.float32(np.inf), PANEL)
-    for first in range(section * SECTION, (section + 1) * SECTION, PANEL):
-        lows = minimum(load(bounds.lower_sq, at + first, PANEL), lows)
-    store(bounds.lows, (slot * bounds.lows.shape[1] + section) * PANEL, lows)
-    return sound
+        picked = pick_rows(desk.own.indices, 0, TILE_ROWS)
+        for slot in range(size):
+            error = get(work.codes.stats, slot * STATS + RESIDUAL)
+            lower_sq = tile_lower(work.buffer[slot], error, centers, picked, desk.cosine)
+            unsound |= bits(~(lower_sq < np.inf))
+            store(bounds.lower_sq, slot * width + first, where(lanes < k - first, lower_sq, np.inf))
+    return unsound
 
 
 @inlined
@@ -100,18 +101,25 @@ def _scan(size: int, table: Table, lo: int, hi: int, bounds: Bounds, scratch: Sc
     """Write the bounds of the staged rows on these sections. Returns 0 if all are sound."""
     invalid = 0
     for section in range(lo, hi):
+        if table.singles.size:
+            invalid += _scan_section(size, table.singles, section, bounds, scratch)
+        else:
+            invalid += _scan_section(size, table.doubles, section, bounds, scratch)
         for slot in range(size):
-            if table.singles.size:
-                invalid += not _scan_section(slot, table.singles, section, bounds, scratch)
-            else:
-                invalid += not _scan_section(slot, table.doubles, section, bounds, scratch)
+            lows, at = splat(np.float32(np.inf), PANEL), slot * bounds.lower_sq.shape[1] + section * SECTION
+            for first in range(at, at + SECTION, PANEL):
+                lows = minimum(load(bounds.lower_sq, first, PANEL), lows)
+            store(bounds.lows, (slot * bounds.lows.shape[1] + section) * PANEL, lows)
     return invalid
 
 
 @inlined
-def _stage_all(call: Call, desk: Desk) -> int:
+def _stage_all(call: Call, scratch: Scratch) -> int:
+    """The rows get no codes, so the place of each one's residual is free for its error."""
+    desk, work = scratch
     for slot in range(count_rows(call)):
         stage(call, slot, desk, slot)
+        put(work.codes.stats, slot * STATS + RESIDUAL, narrow(desk, slot, work.buffer[slot]))
     return count_rows(call)
 
 
@@ -122,7 +130,7 @@ def scan_here(
     """Answer one batch of rows from centres in one of two dtypes. Returns 0 if that succeeds."""
     desk, work = scratch = fetch(address)
     call, table = Call(*arrays), Table(singles, doubles, desk.cosine)
-    size = _stage_all(call, desk)
+    size = _stage_all(call, scratch)
     if _scan(size, table, 0, work.bounds.lows.shape[1], work.bounds, scratch):
         return 1
     return answer_rows(call, 0, size, 1.0, table, scratch)
@@ -131,7 +139,7 @@ def scan_here(
 @threaded
 def scan_together(job: Longs, call: Call, table: Table, bounds: Bounds, scratch: Scratch) -> int:
     """Write the bounds of one batch of rows on the claimed sections. Returns 0 if all are sound."""
-    size, invalid = _stage_all(call, scratch[0]), 0
+    size, invalid = _stage_all(call, scratch), 0
     for lo, hi in claim_ranges(job):
         invalid += _scan(size, table, lo, hi, bounds, scratch)
     return invalid

@@ -9,20 +9,20 @@ import numpy as np
 
 from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
-from fastkmeans.dense.ranking import PLACES, SORTED, Ranking, clear, insert, insert_if_nearer, sort_first
-from fastkmeans.dense.serving.desk import Call, Desk, answer, count_rows, own_ranking, stage
+from fastkmeans.dense.places import MAX_POOL, PLACES, Places, clear, insert_if_nearer, rank_pool
+from fastkmeans.dense.serving.desk import Call, Desk, answer, count_rows, stage
 from fastkmeans.simd.arrays import aligned
 from fastkmeans.simd.memory import get, load, put, store
-from fastkmeans.simd.ops import bits, lane, lane_numbers, least, lowest_bit, maximum, minimum, splat, where
+from fastkmeans.simd.ops import bits, convert, lane, lane_numbers, least, lowest_bit, maximum, minimum, splat, where
 from fastkmeans.simd.pinned import fetch
+from fastkmeans.simd.target import PANEL
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 MAX_TREE_COLUMNS = 7  # beyond these, `squared_distance` no longer adds one column after another
 FAN_BITS = 4
-FAN = 2**FAN_BITS  # the children of a node, and the centres of a leaf, which must be SORTED
-# Up to this many centres, the nearest one is found sooner by meeting them all, with rows side by side.
-MAX_STRIP_CENTERS = 384
+FAN = 2**FAN_BITS  # the children of a node, and the centres of a leaf
+MAX_FLAT_CENTERS = MAX_POOL  # up to this many, meeting them all was as quick as a walk, or quicker
 SPARE_VALUES = 8 * FAN  # room for a strip, or for the levels of a tree of 2^31 centres
 
 
@@ -35,7 +35,7 @@ class Tree(NamedTuple):
     boxes: Doubles  # (inner nodes, d, 2, FAN): the least and the greatest value within each child
     leaves: Doubles  # (leaves, d, FAN)
     center_ids: Longs  # (leaves, FAN), ascending within a leaf
-    centers: Doubles  # (k, d) in their own order, or empty if they are too many for a strip
+    centers: Doubles  # (k, d) in their own order, or empty if they are more than MAX_FLAT_CENTERS
 
 
 @inlined
@@ -50,41 +50,39 @@ def box_squares(row: Doubles, tree: Tree, node: int) -> Vec:
 
 
 @inlined
-def _open_leaf(row: Doubles, tree: Tree, leaf: int, count: int, own: Ranking) -> None:
-    d, squares = tree.leaves.shape[1], splat(0.0, FAN)
-    for j in range(d):
-        gaps = get(row, j) - load(tree.leaves, (leaf * d + j) * FAN, FAN)
-        squares = squares + gaps * gaps
-    if count == 1:
-        place = lowest_bit(bits(squares == least(squares)) | 1 << FAN - 1)  # NaN equals nothing
-        insert_if_nearer(own, least(squares), get(tree.center_ids, leaf * FAN + place))
-        return
-    if own.indices.size >= SORTED and get(own.distances, 0) == np.inf:
-        store(own.distances, 0, minimum(squares, np.inf))
-        store(own.indices, 0, load(tree.center_ids, leaf * FAN, FAN))
-        sort_first(own, FAN)
-        return
-    chosen = bits((squares <= get(own.distances, count - 1)) & (squares < np.inf))
-    while chosen:
-        place = lowest_bit(chosen)
-        chosen &= chosen - 1
-        insert(own, lane(squares, place), get(tree.center_ids, leaf * FAN + place))
+def _open_leaves(row: Doubles, tree: Tree, first: int, stop: int, count: int, own: Places) -> None:
+    d = tree.leaves.shape[1]
+    for leaf in range(first, stop):
+        squares = splat(0.0, FAN)
+        for j in range(d):
+            gaps = get(row, j) - load(tree.leaves, (leaf * d + j) * FAN, FAN)
+            squares = squares + gaps * gaps
+        if count == 1:
+            place = lowest_bit(bits(squares == least(squares)) | 1 << FAN - 1)  # NaN equals nothing
+            insert_if_nearer(own, least(squares), get(tree.center_ids, leaf * FAN + place))
+        else:
+            store(own.pool_squares, (leaf - first) * FAN, minimum(squares, np.inf))
+            store(own.pool, (leaf - first) * FAN, convert(load(tree.center_ids, leaf * FAN, FAN), np.int32))
+    if count > 1:
+        rank_pool(own, count, (stop - first) * FAN)
 
 
 @inlined
-def _walk(row: Doubles, tree: Tree, count: int, own: Ranking, pending: Doubles) -> None:
+def _walk(row: Doubles, tree: Tree, count: int, own: Places, pending: Doubles) -> None:
     """Open the nearest child first. `pending` holds, for each level on the way, the squares of those still shut."""
-    node, level, inner = 0, 0, tree.boxes.shape[0]
-    clear(own)
+    flat = 1 < count < PANEL and tree.centers.size > 0  # the root is then one large leaf
+    inner, together = 0 if flat else tree.boxes.shape[0], tree.leaves.shape[0] if flat else 1
+    node, level = 0, 0
+    clear(own, count)
     while level >= 0:
         if node < inner:
             store(pending, level * FAN, box_squares(row, tree, node))
         else:
-            _open_leaf(row, tree, node - inner, count, own)
+            _open_leaves(row, tree, node - inner, node - inner + together, count, own)
             node, level = (node - 1) >> FAN_BITS, level - 1
         while level >= 0:
             squares = load(pending, level * FAN, FAN)
-            if bits((squares <= get(own.distances, count - 1)) & (squares < np.inf)):
+            if bits((squares <= get(own.squares, count - 1)) & (squares < np.inf)):
                 child = lowest_bit(bits(squares == least(squares)))
                 store(pending, level * FAN, where(lane_numbers(FAN) == child, np.inf, squares))
                 node, level = node * FAN + 1 + child, level + 1
@@ -110,7 +108,7 @@ def _answer_strip(call: Call, first: int, size: int, centers: Doubles, desk: Des
             squares = squares + gaps * gaps
         nearest, labels = minimum(squares, nearest), where(squares < nearest, c, labels)
     for slot in range(size):
-        put(desk.own.distances, 0, lane(nearest, slot))
+        put(desk.own.squares, 0, lane(nearest, slot))
         put(desk.own.indices, 0, lane(labels, slot))
         invalid += not answer(call, first + slot, desk, slot)
     return invalid
@@ -120,13 +118,12 @@ def _answer_strip(call: Call, first: int, size: int, centers: Doubles, desk: Des
 def _walk_rows(call: Call, lo: int, hi: int, tree: Tree, scratch: tuple[Desk, Doubles]) -> int:
     """Answer these rows. Returns how many have too few finite distances."""
     (desk, spare), count, invalid = scratch, call.indices.shape[1], 0
-    own = own_ranking(call, desk)
     while count == 1 and tree.centers.size and hi - lo >= FAN // 2:
         invalid += _answer_strip(call, lo, minimum(FAN, hi - lo), tree.centers, desk, spare)
         lo += FAN
     for i in range(lo, hi):
         stage(call, i, desk, 0)
-        _walk(desk.staged, tree, count, own, spare)
+        _walk(desk.staged, tree, count, desk.own, spare)
         invalid += not answer(call, i, desk, 0)
     return invalid
 
@@ -178,5 +175,5 @@ def build_tree(centers: Doubles) -> Tree:
         levels.append(np.stack([_by_node(lows, FAN**level, np.inf), _by_node(highs, FAN**level, -np.inf)], axis=2))
     boxes = np.concatenate([np.empty((0, d, 2, FAN)), *reversed(levels)])
     return Tree(
-        aligned(boxes.shape, np.float64, boxes), leaves, center_ids, np.array(centers[: k * (k <= MAX_STRIP_CENTERS)])
+        aligned(boxes.shape, np.float64, boxes), leaves, center_ids, np.array(centers[: k * (k <= MAX_FLAT_CENTERS)])
     )
