@@ -47,6 +47,11 @@ PRODUCT_WIDTH = 2.25  # of those slacks lie between the two bounds
 MAX_CODED_SQ = 1e30  # a vector whose squared norm is not below this gets no code
 UNCODED_SQ = -1e37  # and this in place of that norm, so that no centre is ruled out
 
+# Lemma 17: int8 codes. Where their products are summed in int16, that is for so many entries at a time, and each half
+# of those has a limited length before it is rounded.
+CODE_LIMIT = 127
+INT16_ENTRIES, INT16_LENGTH = 16, 178
+
 # Lemma 8: bounds on a squared distance and on a gain in seeding.
 CROSS_TERM = 2.0**-12
 GAIN_SLACK = 2 * OUTWARD

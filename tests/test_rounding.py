@@ -34,8 +34,9 @@ from fastkmeans.dense.serving.scan import narrow, tile_lower
 from fastkmeans.dense.serving.tree import FAN, box_squares, build_tree
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import Coder
-from fastkmeans.dense.yinyang.codes import LENGTH, RESIDUAL, ROW_ZERO, STATS, encode, tile_lower_sq, tile_upper_sq
+from fastkmeans.dense.yinyang.codes import LENGTH, RESIDUAL, STATS, encode
 from fastkmeans.dense.yinyang.settle import measure_in_float32
+from fastkmeans.dense.yinyang.tiles import tile_lower_sq, tile_upper_sq
 from fastkmeans.simd.arrays import round_up
 from fastkmeans.simd.memory import consecutive, get, load, put, store
 from fastkmeans.simd.ops import convert, lane, lane_numbers, split
@@ -81,7 +82,7 @@ def check(record_property, tile):
 
 @uncached_kernel
 def hamerly_bounds(rows, frame, cache, centers, scratch, lower, upper):
-    (k, n), d = lower.shape, rows.values.shape[1]
+    (k, n), d = lower.shape, rows.d
     for first in range(0, n, STRIP):
         store(scratch.row_ids, 0, convert(lane_numbers(STRIP), np.int64) + first)
         if centers.grid.used:
@@ -109,10 +110,10 @@ def test_lemmas_4_and_5(check, tile, dtype):
 @uncached_kernel
 def yinyang_bounds(rows, frame, codes, panels, buffer, bounds):
     """bounds[0] and [1] come from the tile, and [2] and [3] from a close call's measure in float32."""
-    n, d = rows.values.shape
+    n, d = rows.values.shape[0], rows.d
     length, residual = load(panels.stats, LENGTH * PANEL, PANEL), load(panels.stats, RESIDUAL * PANEL, PANEL)
     for i in range(n):
-        encode(rows, i, frame, ROW_ZERO, codes, i, buffer)
+        encode(rows, i, frame, False, codes, i, buffer)
         for c in range(PANEL if panels.has_points else 0):
             _, low, high = measure_in_float32(buffer, np.float64(get(codes.stats, i * STATS + LENGTH)), panels, c, d)
             put(bounds, (2 * n + i) * PANEL + c, low)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import marshal
 import pickle
 import pkgutil
@@ -17,6 +18,7 @@ from numba.core import caching, compiler, serialize
 
 import fastkmeans
 
+LOGGER = logging.getLogger("fastkmeans")
 FOLDER = ".fastkmeans-cache"  # beside the package: inside it, the files would outlive an uninstall and stay importable
 
 
@@ -76,13 +78,13 @@ class KernelCache(caching.NullCache):
         return [folder / f"{variant}.nbc" for folder in _folders()]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         for path in self._paths(signature, context):
             with contextlib.suppress(OSError):
                 content = path.read_bytes()
                 seal, payload = content[:32], content[32:]
                 if seal == _seal(payload):
                     return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        LOGGER.info("Compiling the kernel %s, which is then kept on disk.", self._name)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -3,16 +3,18 @@
 import functools
 import os
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numba
 from numba._dispatcher import compute_fingerprint
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 
 from fastkmeans._typing import Function
 from fastkmeans.compiler.background import in_background
 from fastkmeans.compiler.cache import KernelCache
+from fastkmeans.compiler.context import CONTEXT
 from fastkmeans.compiler.pipeline import Pipeline
 
 # Without the runtime there is no reference counting, which costs up to 1.6x in a hot loop.
@@ -23,9 +25,15 @@ if hasattr(os, "register_at_fork"):  # a fork waits for the compiler, which the 
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+class _Dispatcher(CPUDispatcher):
+    targetdescr = SimpleNamespace(
+        target_context=CONTEXT, typing_context=cpu_target.typing_context, options=cpu_target.options
+    )
+
+
 def new_dispatcher(function: Callable[..., Any], **options: bool) -> Any:
     """`numba.njit` would obey NUMBA_DISABLE_JIT, and kernels are made of instructions that Python cannot run."""
-    return CPUDispatcher(function, targetoptions=_OPTIONS | options, pipeline_class=Pipeline)
+    return _Dispatcher(function, targetoptions=_OPTIONS | options, pipeline_class=Pipeline)
 
 
 def kernel(function: Function) -> Function:

@@ -3,10 +3,10 @@
 import gc
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils, codegen, compiler, compiler_machinery, lowering, typed_passes
-from numba.core.ir import Arg
+from numba.core import codegen, compiler, compiler_machinery, typed_passes
+
+from fastkmeans.compiler.context import Typing
+from fastkmeans.compiler.lowering import Lower
 
 # These serve Python features that no kernel uses.
 UNUSED_PASSES = {
@@ -21,49 +21,9 @@ UNUSED_PASSES = {
     "LiteralUnroll",
     "LiteralPropagationSubPipelinePass",
     "MakeFunctionToJitFunction",
+    "NoPythonSupportedFeatureValidation",
+    "IRLegalization",
 }
-
-
-class _Lower(lowering.Lower):
-    def lower_assign(self, kind: Any, statement: Any) -> Any:
-        value = super().lower_assign(kind, statement)
-        if isinstance(statement.value, Arg) and not self.flags.no_cpython_wrapper:
-            self._require_contiguous(kind, value)
-        return value
-
-    def _require_contiguous(self, kind: Any, value: Any) -> None:
-        """Kernels use flat offsets. This looks at the strides themselves, since a `Specialized` call skips typing."""
-        builder = self.builder
-        if isinstance(kind, types.BaseTuple):
-            for inner in zip(kind, cgutils.unpack_tuple(builder, value), strict=True):
-                self._require_contiguous(*inner)
-        elif isinstance(kind, types.Array):
-            array, sound = self.context.make_array(kind)(self.context, builder, value), cgutils.true_bit
-            shape, strides = (cgutils.unpack_tuple(builder, part)[::-1] for part in (array.shape, array.strides))
-            expected = array.itemsize
-            for size, stride in zip(shape, strides, strict=True):
-                fits = builder.or_(
-                    builder.icmp_signed("==", stride, expected), builder.icmp_signed("==", size, size.type(1))
-                )
-                sound, expected = builder.and_(sound, fits), builder.mul(expected, size)
-            with builder.if_then(builder.not_(builder.or_(sound, cgutils.is_null(builder, expected))), likely=False):
-                self.call_conv.return_user_exc(builder, TypeError, ("a kernel got an array that is not C-contiguous",))
-
-    def lower_function_body(self) -> Any:
-        """Leave loops as written. LLVM would unroll and vectorise them again, which slows the short ones."""
-        result = super().lower_function_body()
-        module = self.module
-        hints = [
-            module.add_metadata(["llvm.loop.unroll.runtime.disable"]),
-            module.add_metadata(["llvm.loop.vectorize.width", ir.IntType(32)(1)]),
-            module.add_metadata(["llvm.loop.interleave.count", ir.IntType(32)(1)]),
-        ]
-        loop = ir.MDValue(module, hints, name=str(len(module.metadata)))
-        loop.operands = (loop, *hints)  # a loop's metadata must begin with itself
-        for block in self.function.blocks:
-            if block.terminator is not None and block.terminator.opname == "br":
-                block.terminator.set_metadata("llvm.loop", loop)
-        return result
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -96,7 +56,7 @@ class _InlineOnly(_Library):
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.NativeLowering):
     _name = "fastkmeans_lowering"
-    lowering_class = _Lower
+    lowering_class = Lower
 
 
 class Pipeline(compiler.CompilerBase):
@@ -113,6 +73,7 @@ class Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         kind = _InlineOnly if self.state.flags.no_cpython_wrapper else _Library
         self.state.library = kind(self.state.targetctx.codegen(), "fastkmeans")
+        self.state.typingctx = Typing()
         self.state.library.enable_object_caching()
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         kept = [(step, text) for step, text in manager.passes if step.__name__ not in UNUSED_PASSES]

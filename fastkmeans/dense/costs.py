@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastkmeans.dense.hamerly.tiles import CONVERTED, STRIP, STRIP_CENTERS
 from fastkmeans.simd.arrays import round_up
-from fastkmeans.simd.target import LANES, NAME, PANEL
+from fastkmeans.simd.target import INT8_DOT, LANES, NAME, PANEL
 
 
 class Costs(NamedTuple):
@@ -46,6 +46,7 @@ class Costs(NamedTuple):
 
     yinyang_row: float = 110
     yinyang_entry: float = 9.5  # for a panel and a float32 or four int8, times the lanes of a register
+    int16_sums: float = 1.25  # times as much for four int8, where the CPU sums their products in int16
     yinyang_panel: float = 16  # such entries, for the bounds of a panel
     encode_float32: float = 1 / 4  # for a column
     encode_int8: float = 1 / 6
@@ -71,10 +72,9 @@ class Costs(NamedTuple):
     screened_seeding: float = 100_000
 
 
-# A target overrides the costs that differ on it. On AVX2 the defaults choose as well as on AVX-512, and the other two
-# have not been timed.
-COST_TABLES = {"avx512": Costs(), "avx2": Costs(), "neon": Costs(), "generic": Costs()}
-COSTS = COST_TABLES[NAME]
+# On AVX2 the defaults choose as well as on AVX-512. The other two targets have not been timed, but their products of
+# int16 take as many instructions as those of float32.
+COSTS = Costs() if NAME in ("avx512", "avx2") else Costs(hamerly_int16=Costs().hamerly_float32)
 
 
 def exact_cost(d: int) -> float:
@@ -96,5 +96,5 @@ def hamerly_cost(d: int, k: float, *, int16: bool = False, cached: bool = False)
 
 
 def yinyang_cost(d: int, k: float, *, int8: bool) -> float:
-    entries = d / (4 if int8 else 1) + COSTS.yinyang_panel
+    entries = (d / 4 * (COSTS.int16_sums if INT8_DOT.sum_bits == 16 else 1) if int8 else d) + COSTS.yinyang_panel
     return COSTS.yinyang_row + -(-k // PANEL) * entries * COSTS.yinyang_entry / LANES

@@ -62,7 +62,7 @@ def transpose_centers(centers: Doubles, panels: Array) -> float:
 @inlined
 def stage_row(rows: Rows, i: int, staged: Array, slot: int) -> None:
     """Convert row i into a slot of `staged`, whose width is d rounded up to LANES."""
-    d = rows.values.shape[1]
+    d = rows.d
     for j in range(0, d, LANES):
         store(staged, slot * staged.shape[1] + j, read(rows, i, j, lane_numbers(LANES) < d - j, staged))
 

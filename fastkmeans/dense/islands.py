@@ -40,9 +40,10 @@ class IslandScreen(Screen):
 
     def assign(self, rows: Rows, labels: Ints) -> None:
         values, step = rows.values.view(self._source.dtype), COPIED_BYTES // rows.values[0].nbytes + 1
+        factors = self._source.factors
         for start in range(0, len(values), step):
             block = slice(rows.first + start, rows.first + min(start + step, len(values)))
-            whole = self._open(values[start : start + step], None if rows.factors is None else rows.factors[block])
+            whole = self._open(values[start : start + step], None if factors is None else factors[block])
             island_ids, squares = self._new_assigner(whole).measure(self._islands)
             for island, gaps in enumerate(self._gaps):
                 if len(members := np.flatnonzero(island_ids == island)):

@@ -26,7 +26,7 @@ from fastkmeans.dense.rows import Frame, Rows
 from fastkmeans.dense.screen import DIRECT, Plan
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import Coder
-from fastkmeans.dense.yinyang.codes import ROW_ZERO, Panels, encode
+from fastkmeans.dense.yinyang.codes import Panels, encode
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.simd.arrays import round_up
 from fastkmeans.simd.memory import get, load, put, store_where
@@ -93,7 +93,7 @@ def rank_by_screen(
         for first in range(lo, hi, batch):
             size = minimum(batch, hi - first)
             for slot in range(size):
-                encode(rows, first + slot, frame, ROW_ZERO, work.codes, slot, work.buffer[0])
+                encode(rows, first + slot, frame, False, work.codes, slot, work.buffer[0])
             for section in range(sections):
                 bound_section(work.codes, size, panels, section, work.bounds)
             for slot in range(size):

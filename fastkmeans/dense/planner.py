@@ -30,7 +30,7 @@ from fastkmeans.dense.screen import (
     Usage,
 )
 from fastkmeans.dense.source import Source
-from fastkmeans.dense.yinyang.coder import int8_usable
+from fastkmeans.dense.yinyang.coder import int8_usable, typical_units
 from fastkmeans.rounding import (
     FRAME_SLACK,
     GRID_NORM_ERROR,
@@ -84,11 +84,11 @@ def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
     to_own = (gaps if labelled else gaps[:, :: k // count_pivots(k) or 1]).min(axis=1, keepdims=True)
     in_ball = float((gaps < STRIP_BALL * to_own).sum(axis=1).mean())
 
-    offsets = np.vstack([probes, centers]) - source.center_frame.origin[:d]
+    offsets = np.vstack([probes, centers]) - source.frame.origin[:d]
     lengths, peaks = np.sqrt(squared_norms(offsets)), np.abs(offsets).max(axis=1)
     # Rounding moves a column by 12^-0.5 units in root mean square, and a row is allowed GRID_COLUMN_ERROR.
     unit = max(lengths.max(), source.row_radius / source.frame.scale) / GRID_RADIUS
-    residuals, rows = peaks * (d / 12) ** 0.5 / 127, len(probes)
+    residuals, rows = typical_units(peaks, lengths, d) * (d / 12) ** 0.5, len(probes)
     in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
     int16, int8 = _count_rivals(gaps, unit * (0.8 * d**0.5 + GRID_NORM_ERROR)), _count_rivals(gaps**2, in_codes)
     if max(int16, int8 * (d >= MIN_PRODUCT_COLUMNS)) <= MANY_RIVALS:  # float32 is finer than either

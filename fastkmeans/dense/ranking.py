@@ -11,7 +11,8 @@ from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.places import PLACES, Places, clear, insert_if_nearer, rank_pool
 from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.yinyang.coder import new_codes
-from fastkmeans.dense.yinyang.codes import Codes, Panels, row_lower_sq, tile_lower_sq
+from fastkmeans.dense.yinyang.codes import Codes, Panels
+from fastkmeans.dense.yinyang.tiles import row_lower_sq, tile_lower_sq
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
 from fastkmeans.simd.arrays import aligned, read_only, round_up
 from fastkmeans.simd.memory import consecutive, get, load, load_where, put, store, store_where

@@ -1,32 +1,60 @@
-"""How kernels read X in its own dtype. Nothing else knows how a row is stored."""
+"""How kernels read X in its own dtype. Nothing else knows how a row is stored.
 
+The dtype is a field that is read at run time, so one compiled kernel serves them all, with cosine or without.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 
-from fastkmeans._typing import Array, Doubles
+from fastkmeans._typing import Array, Doubles, Floats
+from fastkmeans.compiler.context import CONTEXT
+from fastkmeans.compiler.jit import inlined
+from fastkmeans.dense.dtypes import NATIVE
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import FlatArray
 from fastkmeans.simd.target import HAS_FLOAT16
-from fastkmeans.simd.vector import I32, Lowering, Vec, emit_convert, emit_join, emit_splat, instruction
+from fastkmeans.simd.vector import I32, I64, Lowering, Vec, emit_convert, emit_join, emit_splat, instruction
+
+FLOAT64 = NATIVE.index(np.dtype(np.float64))
+SCALED = 8  # added to the storage of rows that have factors
+NO_FACTORS = np.empty(0)
+Finish = Callable[[ir.Value, types.Float], ir.Value]
 
 
 class Rows(NamedTuple):
     """Consecutive rows of X. Kernels address them by their numbers in the whole of X."""
 
-    values: Array  # read-only and C-contiguous: float64, float32, uint8, or float16 viewed as uint16
+    values: Array  # read-only and C-contiguous, with the bytes of a row in each row
     first: int  # the number of values[0]
-    factors: Doubles | None = None  # by row number: what each row is multiplied by as it is read
+    d: int
+    storage: int | None  # the dtype's place in NATIVE; None if `values` has that dtype itself, and there are no factors
+    factors: Doubles | None  # by row number: what each row is multiplied by as it is read
 
 
 class Frame(NamedTuple):
     """Screens see (x - origin) * scale, so that float32 suits data of any offset and size."""
 
-    origin: Array  # zero-padded by a vector; float32 where that holds X exactly, else float64
+    origin: Doubles  # zero-padded by a vector
+    narrow_origin: Floats  # the same, if float32 holds the rows exactly; they are then shifted in float32
     scale: float  # a power of two
+
+
+def as_rows(values: Array, first: int = 0, factors: Doubles | None = None) -> Rows:
+    storage = NATIVE.index(values.dtype) + SCALED * (factors is not None)
+    return Rows(
+        read_only(values, np.uint8), first, values.shape[1], storage, NO_FACTORS if factors is None else factors
+    )
+
+
+@inlined
+def typed_rows(values: Array) -> Rows:
+    """For a kernel's own float32 or float64 table, which is read without a look at `storage`."""
+    return Rows(values, 0, values.shape[1], None, None)
 
 
 def _emit_from_float16(builder: ir.IRBuilder, raw: ir.Value) -> ir.Value:
@@ -43,34 +71,113 @@ def _emit_from_float16(builder: ir.IRBuilder, raw: ir.Value) -> ir.Value:
     return builder.fmul(builder.bitcast(moved, floats), floats([2.0**112] * lanes))
 
 
+def _emit_choice(builder: ir.IRBuilder, condition: ir.Value, *sides: Callable[[], ir.Value]) -> ir.Value:
+    """The value that the first side emits if the condition holds, and otherwise that of the second."""
+    results = []
+    with builder.if_else(condition) as branches:
+        for branch, side in zip(branches, sides, strict=True):
+            with branch:
+                results.append((side(), builder.block))
+    chosen = builder.phi(results[0][0].type)
+    for result in results:
+        chosen.add_incoming(*result)
+    return chosen
+
+
+class _Reader:
+    """Emits the read of some columns of some rows."""
+
+    def __init__(self, builder: ir.IRBuilder, kinds: tuple[types.Type, ...], args: tuple[ir.Value, ...]) -> None:
+        (self._kind, id_kind, _, lane_kind), (fields, ids, column, mask) = kinds, args
+        values, first, d, self._storage, self._factors = cgutils.unpack_tuple(builder, fields)
+        self._builder, self._flat = builder, FlatArray(builder, self._kind[0], values)
+        self.row_ids = cgutils.unpack_tuple(builder, ids) if isinstance(id_kind, types.UniTuple) else [ids]
+        self._offsets = [builder.add(builder.mul(builder.sub(row, first), d), column) for row in self.row_ids]
+        self.width, self._mask = _count_lanes(types.intp, lane_kind), mask if isinstance(lane_kind, Vec) else None
+
+    def emit(self, finish: Finish) -> ir.Value:
+        """`finish` gets the values in float32 where that holds them exactly, and otherwise in float64."""
+        if self._kind[3] == types.none:
+            return finish(self._load(self._flat), self._kind[0].dtype)
+        builder, single, double = self._builder, types.float32, types.float64
+        code = builder.and_(self._storage, I64(SCALED - 1))
+
+        def is_code(value: ir.Value, number: int) -> ir.Value:
+            return builder.icmp_signed("==", value, I64(number))
+
+        def narrow(codes: list[int]) -> ir.Value:
+            if len(codes) == 1:
+                return self._load_as(NATIVE[codes[0]])
+            return _emit_choice(builder, is_code(code, codes[0]), lambda: narrow(codes[:1]), lambda: narrow(codes[1:]))
+
+        def scaled(block: ir.Value, dtype: types.Float) -> ir.Value:
+            factors = FlatArray(builder, self._kind[4], self._factors)
+            scales = emit_join(builder, [emit_splat(builder, factors.get(row), self.width) for row in self.row_ids])
+            return finish(builder.fmul(emit_convert(builder, block, dtype, double), scales), double)
+
+        def conclude(block: ir.Value, dtype: types.Float) -> ir.Value:
+            unscaled = builder.icmp_signed("<", self._storage, I64(SCALED))
+            return _emit_choice(builder, unscaled, lambda: finish(block, dtype), lambda: scaled(block, dtype))
+
+        others = [number for number in range(len(NATIVE)) if number != FLOAT64]
+        return _emit_choice(
+            builder,
+            is_code(code, FLOAT64),
+            lambda: conclude(self._load_as(NATIVE[FLOAT64]), double),
+            lambda: conclude(narrow(others), single),
+        )
+
+    def _load(self, flat: FlatArray) -> ir.Value:
+        return emit_join(self._builder, [flat.load(at, self.width, self._mask) for at in self._offsets])
+
+    def _load_as(self, dtype: np.dtype[Any]) -> ir.Value:
+        if dtype == np.float16:
+            return _emit_from_float16(self._builder, self._load(self._flat.view(types.uint16)))
+        block = self._load(self._flat.view(kind := from_dtype(dtype)))
+        return block if dtype.kind == "f" else emit_convert(self._builder, block, kind, types.float32)
+
+
+def _count_lanes(i: types.Type, lanes: types.Type) -> int:
+    width = lanes.lanes if isinstance(lanes, Vec) else lanes.literal_value
+    return int(width * (i.count if isinstance(i, types.UniTuple) else 1))
+
+
+def _operands(rows: types.NamedTuple, i: types.Type, lanes: types.Type) -> tuple[types.Type, ...]:
+    return rows, i if isinstance(i, types.UniTuple) else types.intp, types.intp, lanes
+
+
 @instruction
 def read(rows: types.NamedTuple, i: types.Type, j: types.Integer, lanes: types.Type, like: types.Type) -> Lowering:
     """Columns j onwards of row i, or of a tuple of rows end to end, in the dtype of `like`.
 
-    `lanes` is a number of columns, or a mask outside which the values are zero and memory is not touched.
+    `lanes` is a number of columns, or a mask outside which the values are zero.
     """
-    masked = isinstance(lanes, Vec)
-    width = lanes.lanes if masked else lanes.literal_value
-    several = isinstance(i, types.UniTuple)
+    kinds = _operands(rows, i, lanes)
 
-    def emit(
-        builder: ir.IRBuilder, fields: ir.Value, ids: ir.Value, column: ir.Value, mask: ir.Value, _: Any
-    ) -> ir.Value:
-        values, first, factors = cgutils.unpack_tuple(builder, fields)
-        flat, row_ids = FlatArray(builder, rows[0], values), cgutils.unpack_tuple(builder, ids) if several else [ids]
-        offsets, stored = flat.offsets([builder.sub(row, first) for row in row_ids], column), rows[0].dtype
-        block = emit_join(builder, [flat.load(at, width, mask if masked else None) for at in offsets])
-        if stored == types.uint16:
-            block, stored = _emit_from_float16(builder, block), types.float32
-        if rows[2] != types.none:
-            by_row = FlatArray(builder, rows[2], factors)
-            scales = emit_join(builder, [emit_splat(builder, by_row.get(row), width) for row in row_ids])
-            block, stored = builder.fmul(emit_convert(builder, block, stored, types.float64), scales), types.float64
-        return emit_convert(builder, block, stored, like.dtype)
+    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
+        reader = _Reader(builder, kinds, args[:4])
+        return reader.emit(lambda block, dtype: emit_convert(builder, block, dtype, like.dtype))
 
-    vec = Vec(like.dtype, width * (i.count if several else 1))
-    return vec(rows, i if several else types.intp, types.intp, lanes, like), emit
+    return Vec(like.dtype, _count_lanes(i, lanes))(*kinds, like), emit
 
 
-def as_rows(values: Array, first: int = 0, factors: Doubles | None = None) -> Rows:
-    return Rows(read_only(values, np.uint16 if values.dtype.char == "e" else None), first, factors)
+@instruction
+def read_in_frame(
+    rows: types.NamedTuple, i: types.Type, j: types.Integer, lanes: types.Type, frame: types.NamedTuple
+) -> Lowering:
+    """The same in the frame, in float32."""
+    kinds = _operands(rows, i, lanes)
+
+    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
+        reader, fields = _Reader(builder, kinds, args[:4]), cgutils.unpack_tuple(builder, args[4])
+
+        def shift(block: ir.Value, dtype: types.Float) -> ir.Value:
+            field = int(dtype == types.float32)
+            origin = FlatArray(builder, frame[field], fields[field]).load(args[2], reader.width)
+            scale = emit_splat(builder, CONTEXT.cast(builder, fields[2], types.float64, dtype), block.type.count)
+            shifted = builder.fmul(builder.fsub(block, emit_join(builder, [origin] * len(reader.row_ids))), scale)
+            return emit_convert(builder, shifted, dtype, types.float32)
+
+        return reader.emit(shift)
+
+    return Vec(types.float32, _count_lanes(i, lanes))(*kinds, frame), emit

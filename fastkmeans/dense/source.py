@@ -143,14 +143,11 @@ class Source:
     def frame(self) -> Frame:
         """The limits on the scale keep it, and its square in float64, within range."""
         in_float64 = self.dtype == np.float64 or self.factors is not None
-        origin = np.zeros(self.d + PANEL, np.float64 if in_float64 else np.float32)
-        origin[: self.d], size = locate(self.probes, origin.dtype)
-        return Frame(origin, scale_for(size, 400 if in_float64 else 120))
-
-    @lazy
-    def center_frame(self) -> Frame:
-        """The same frame, for float64 centres."""
-        return Frame(self.frame.origin.astype(np.float64), self.frame.scale)
+        origin, narrow_origin = np.zeros(self.d + PANEL), np.zeros(self.d + PANEL, np.float32)
+        origin[: self.d], size = locate(self.probes, np.float64 if in_float64 else np.float32)
+        if not in_float64:
+            narrow_origin[:] = origin
+        return Frame(origin, narrow_origin, scale_for(size, 400 if in_float64 else 120))
 
     @lazy
     def row_radius(self) -> float:

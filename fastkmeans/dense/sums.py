@@ -74,7 +74,7 @@ class Records(NamedTuple):
 @inlined
 def _apply(rows: Rows, i: int, weight: float, leaving: bool, sums: Records, stripe: int, c: int) -> None:
     """Add row i to cluster c, or take it out."""
-    d, (k, width) = rows.values.shape[1], sums.anchors.shape
+    d, (k, width) = rows.d, sums.anchors.shape
     entries, at = sums.entries, (stripe * k + c) * (width + TALLIES)
     squares = splat(0.0, 8)
     for j in range(0, width, 8):

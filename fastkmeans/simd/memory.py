@@ -1,6 +1,8 @@
 """Vectors to and from contiguous arrays, at flat offsets. NUMBA_BOUNDSCHECK=1 checks these too."""
 
+import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -9,12 +11,13 @@ from numba.core import cgutils
 from numba.np import arrayobj
 
 from fastkmeans._typing import Array
+from fastkmeans.compiler.context import CONTEXT
 from fastkmeans.compiler.jit import inlined
+from fastkmeans.compiler.lowering import array_field
 from fastkmeans.simd.arrays import CACHE_LINE
 from fastkmeans.simd.ops import minimum
 from fastkmeans.simd.target import LANES, NAME
 from fastkmeans.simd.vector import (
-    CONTEXT,
     I32,
     I64,
     Lowering,
@@ -37,22 +40,34 @@ class FlatArray:
 
     def __init__(self, builder: ir.IRBuilder, kind: types.Array, array: ir.Value) -> None:
         self.builder, self.element = builder, CONTEXT.get_data_type(kind.dtype)
-        self.array = CONTEXT.make_array(kind)(CONTEXT, builder, array)
+        self._field = partial(array_field, builder, kind, array)
+        self.data, self._shift = self._field("data"), 0
+
+    @property
+    def size(self) -> ir.Value:
+        return self.builder.lshr(self._field("nitems"), I64(self._shift)) if self._shift else self._field("nitems")
+
+    def view(self, dtype: types.Number) -> "FlatArray":
+        """An array of bytes as one of another dtype, for flat offsets only."""
+        other = copy.copy(self)
+        other.element, other._shift = CONTEXT.get_data_type(dtype), dtype.bitwidth.bit_length() - 4
+        other.data = self.builder.bitcast(self.data, other.element.as_pointer())
+        return other
 
     def pointer(self, offset: ir.Value, lanes: int = 1, mask: ir.Value | None = None) -> ir.Value:
         builder = self.builder
         if config.BOUNDSCHECK:
             unused = I64(64 - lanes) if mask is None else builder.ctlz(emit_bits(builder, mask), cgutils.false_bit)
             extent = builder.sub(I64(64), unused)
-            outside = builder.icmp_signed(">", builder.add(offset, extent), self.array.nitems)
+            outside = builder.icmp_signed(">", builder.add(offset, extent), self.size)
             outside = builder.or_(outside, builder.icmp_signed("<", offset, I64(0)))
             with builder.if_then(builder.and_(outside, builder.icmp_signed(">", extent, I64(0))), likely=False):
                 CONTEXT.call_conv.return_user_exc(builder, IndexError, ("vector access is out of bounds",))
-        return builder.gep(self.array.data, [offset])
+        return builder.gep(self.data, [offset])
 
     def offsets(self, rows: list[ir.Value], column: ir.Value) -> list[ir.Value]:
         """Of one column in these rows."""
-        builder, width = self.builder, self.builder.extract_value(self.array.shape, 1)
+        builder, width = self.builder, self.builder.extract_value(self._field("shape"), 1)
         return [builder.add(builder.mul(row, width), column) for row in rows]
 
     def get(self, offset: ir.Value) -> ir.Value:
@@ -66,8 +81,24 @@ class FlatArray:
         pointer = self.builder.bitcast(self.pointer(offset, lanes, mask), vector.as_pointer())
         if mask is None:
             return self.builder.load(pointer, align=1)
-        name = f"llvm.masked.load.{suffix(vector)}.p0"
-        return emit_call(self.builder, name, vector, pointer, I32(1), mask, vector(None))
+        if NAME == "avx512" or (NAME == "avx2" and suffix(self.element) not in ("i8", "i16")):
+            name = f"llvm.masked.load.{suffix(vector)}.p0"
+            return emit_call(self.builder, name, vector, pointer, I32(1), mask, vector(None))
+        return self._load_and_mask(offset, pointer, mask)
+
+    def _load_and_mask(self, offset: ir.Value, pointer: ir.Value, mask: ir.Value) -> ir.Value:
+        """Without a masked load, LLVM would branch on every lane. That is needed only at the array's end."""
+        builder, vector = self.builder, pointer.type.pointee
+        left, before = builder.sub(self.size, offset), builder.block
+        spare = cgutils.alloca_once(builder, vector)
+        with cgutils.if_unlikely(builder, builder.icmp_signed("<", left, I64(vector.count))):
+            count = builder.select(builder.icmp_signed("<", left, I64(0)), I64(0), left)
+            cgutils.raw_memcpy(builder, spare, pointer, count, CONTEXT.get_abi_sizeof(self.element))
+            at_end = builder.block
+        source = builder.phi(pointer.type)
+        source.add_incoming(pointer, before)
+        source.add_incoming(spare, at_end)
+        return builder.select(mask, builder.load(source, align=1), vector(None))
 
     def store(self, offset: ir.Value, value: ir.Value, mask: ir.Value | None = None) -> None:
         pointer = self.builder.bitcast(self.pointer(offset, value.type.count, mask), value.type.as_pointer())
@@ -107,7 +138,7 @@ def part(array: types.Array, at: types.Integer, shape: types.BaseTuple, dtype: t
     kind = types.Array(dtype.instance_type, len(shape), "C")
 
     def emit(flat: FlatArray, offset: ir.Value, sizes: ir.Value, _: Any) -> ir.Value:
-        return _emit_array(flat.builder, kind, flat.builder.gep(flat.array.data, [offset]), sizes)
+        return _emit_array(flat.builder, kind, flat.builder.gep(flat.data, [offset]), sizes)
 
     return _on_array(kind(array, types.intp, types.UniTuple(types.intp, len(shape)), dtype), emit)
 
@@ -130,7 +161,7 @@ def load(array: types.Array, offset: types.Integer, lanes: types.IntegerLiteral)
 
 @instruction
 def load_where(array: types.Array, offset: types.Integer, mask: Vec) -> Lowering:
-    """Lanes outside the mask are zero, and their memory is not touched."""
+    """Lanes outside the mask are zero, and may lie beyond the array's end."""
     vec = Vec(array.dtype, mask.lanes)
     return _on_array(vec(array, types.intp, mask), lambda flat, at, chosen: flat.load(at, vec.lanes, chosen))
 
@@ -200,6 +231,19 @@ def spread(table: types.Array, picked: types.UniTuple, j: types.Integer, lanes: 
 
 
 @instruction
+def spread_run(
+    array: types.Array, offset: types.Integer, count: types.IntegerLiteral, lanes: types.IntegerLiteral
+) -> Lowering:
+    """The same for `count` consecutive values."""
+
+    def emit(flat: FlatArray, at: ir.Value, *_: ir.Value) -> ir.Value:
+        values = [flat.get(flat.builder.add(at, I64(p))) for p in range(count.literal_value)]
+        return emit_join(flat.builder, [emit_splat(flat.builder, value, lanes.literal_value) for value in values])
+
+    return _on_array(Vec(array.dtype, count.literal_value * lanes.literal_value)(array, types.intp, count, lanes), emit)
+
+
+@instruction
 def load_rows(table: types.Array, picked: types.UniTuple, j: types.Integer, lanes: types.IntegerLiteral) -> Lowering:
     """`lanes` values from column j of each picked row, end to end."""
     return _by_row(table, picked, lanes, FlatArray.load)
@@ -225,7 +269,7 @@ def lookup(table: types.Array, indices: Vec) -> Lowering:
 
         if NAME not in _PERMUTES:
             return gather()
-        (name, most), size = _PERMUTES[NAME], flat.array.nitems
+        (name, most), size = _PERMUTES[NAME], flat.size
         result = cgutils.alloca_once(builder, ir.VectorType(flat.element, indices.lanes), zfill=True)
         with builder.if_else(builder.icmp_signed(">", size, I64(most))) as (large, small):
             with small, cgutils.for_range_slice(builder, I64(0), size, I64(LANES)) as (first, _):
@@ -264,7 +308,7 @@ def prefetch(array: types.Array, offset: types.Integer) -> Lowering:
     """Ask for a cache line. Any offset is harmless."""
 
     def emit(flat: FlatArray, at: ir.Value) -> None:
-        pointer = flat.builder.bitcast(flat.builder.gep(flat.array.data, [at]), cgutils.voidptr_t)
+        pointer = flat.builder.bitcast(flat.builder.gep(flat.data, [at]), cgutils.voidptr_t)
         emit_call(flat.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
     return _on_array(types.void(array, types.intp), emit)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastkmeans.simd.target import LANES, NAME
+from fastkmeans.compiler.context import CONTEXT
+from fastkmeans.simd.target import LANES
 from fastkmeans.simd.vector import (
-    CONTEXT,
     I32,
     I64,
     Lowering,
@@ -28,9 +28,6 @@ from fastkmeans.simd.vector import (
     instruction,
     suffix,
 )
-
-# LLVM fuses these with a following addition where the CPU has VNNI.
-_PAIR_PRODUCTS = {"avx512": "llvm.x86.avx512.pmaddw.d.512", "avx2": "llvm.x86.avx2.pmadd.wd"}
 
 
 @instruction
@@ -107,7 +104,7 @@ def _pairwise(combine: Callable[..., ir.Value]) -> Any:
 minimum, maximum = _pairwise(_picker("<")), _pairwise(_picker(">"))
 
 
-def _emit_fold(builder: ir.IRBuilder, combine: Any, dtype: types.Type, a: ir.Value, lanes: int) -> ir.Value:
+def emit_fold(builder: ir.IRBuilder, combine: Any, dtype: types.Type, a: ir.Value, lanes: int) -> ir.Value:
     """Combine neighbouring lanes until `lanes` remain."""
     while (count := a.type.count) > lanes:
         even, odd = (emit_shuffle(builder, a, range(start, count, 2)) for start in (0, 1))
@@ -120,7 +117,7 @@ def _reduction(combine: Callable[..., ir.Value], by_halves: bool = True) -> Any:
         def emit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
             while by_halves and value.type.count > 1:
                 value = combine(builder, a.dtype, *emit_split(builder, value, value.type.count // 2))
-            return builder.extract_element(_emit_fold(builder, combine, a.dtype, value, 1), I32(0))
+            return builder.extract_element(emit_fold(builder, combine, a.dtype, value, 1), I32(0))
 
         return a.dtype(a), emit
 
@@ -134,13 +131,26 @@ numpy_total = _reduction(arithmetic("add"), by_halves=False)  # slower, but in t
 def _reduction_by_part(combine: Callable[..., ir.Value]) -> Any:
     def function(block: Vec, parts: types.IntegerLiteral) -> Lowering:
         vec = Vec(block.dtype, parts.literal_value)
-        return vec(block, parts), lambda builder, value, _: _emit_fold(builder, combine, vec.dtype, value, vec.lanes)
+        return vec(block, parts), lambda builder, value, _: emit_fold(builder, combine, vec.dtype, value, vec.lanes)
 
     return instruction(function)
 
 
 # The smallest value, and the sum, in each of a block's equal parts.
 least_of_each, total_of_each = _reduction_by_part(_picker("<")), _reduction_by_part(arithmetic("add"))
+
+
+@instruction
+def add_parts(block: Vec, parts: types.IntegerLiteral) -> Lowering:
+    """The sum of a block's equal parts, lane by lane."""
+    vec = Vec(block.dtype, block.lanes // parts.literal_value)
+
+    def emit(builder: ir.IRBuilder, value: ir.Value, _: ir.Value) -> ir.Value:
+        while value.type.count > vec.lanes:
+            value = arithmetic("add")(builder, vec.dtype, *emit_split(builder, value, value.type.count // 2))
+        return value
+
+    return vec(block, parts), emit
 
 
 def _emit_exchanges(builder: ir.IRBuilder, dtype: types.Type, a: ir.Value, flips: list[int]) -> ir.Value:
@@ -243,42 +253,3 @@ def transpose(block: Vec) -> Lowering:
         return emit_join(builder, parts)
 
     return block(block), emit
-
-
-@instruction
-def add_products(sums: Vec, rows: Vec, centers: Vec) -> Lowering:
-    """Add rows * centers to each lane. An int32 lane holds four uint8 of a row and four int8 of a centre."""
-
-    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
-        if isinstance(sums.dtype, types.Float):
-            return _emit_lanewise(builder, "fmuladd", args[1], args[2], args[0])
-        # LLVM 22 changed the declared operands of this instruction from words to bytes.
-        as_bytes = binding.llvm_version_info[0] >= 22
-        operand = ir.VectorType(ir.IntType(8), 4 * LANES) if as_bytes else ir.VectorType(I32, LANES)
-        name = f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
-        registers = zip(*(emit_split(builder, arg, LANES) for arg in args), strict=True)
-        parts = [
-            emit_call(builder, name, part.type, part, builder.bitcast(a, operand), builder.bitcast(b, operand))
-            for part, a, b in registers
-        ]
-        return emit_join(builder, parts)
-
-    return sums(sums, rows, centers), emit
-
-
-@instruction
-def pair_products(a: Vec, b: Vec) -> Lowering:
-    """In each int32 lane, the dot product of the two int16 that a and b hold there."""
-
-    def multiply(builder: ir.IRBuilder, *registers: ir.Value) -> ir.Value:
-        shorts = [builder.bitcast(register, ir.VectorType(ir.IntType(16), 2 * LANES)) for register in registers]
-        if NAME in _PAIR_PRODUCTS:
-            return emit_call(builder, _PAIR_PRODUCTS[NAME], registers[0].type, *shorts)
-        products = builder.mul(*(builder.sext(short, ir.VectorType(I32, 2 * LANES)) for short in shorts))
-        return _emit_fold(builder, arithmetic("add"), types.int32, products, LANES)
-
-    def emit(builder: ir.IRBuilder, *args: ir.Value) -> ir.Value:
-        registers = zip(*(emit_split(builder, arg, LANES) for arg in args), strict=True)
-        return emit_join(builder, [multiply(builder, *pair) for pair in registers])
-
-    return a(a, b), emit

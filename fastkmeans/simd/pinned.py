@@ -13,9 +13,10 @@ from numba import typeof, types
 from numba.extending import NativeValue, models, register_model, unbox
 
 from fastkmeans._typing import Longs
+from fastkmeans.compiler.context import CONTEXT
 from fastkmeans.compiler.jit import kernel
 from fastkmeans.simd.memory import FlatArray
-from fastkmeans.simd.vector import CONTEXT, I64, Lowering, instruction
+from fastkmeans.simd.vector import I64, Lowering, instruction
 
 
 class Address(types.Type):
@@ -47,7 +48,7 @@ def fetch(address: Address) -> Lowering:
 @instruction
 def _write(memory: types.Array, value: types.BaseTuple) -> Lowering:
     def emit(builder: ir.IRBuilder, array: ir.Value, fields: ir.Value) -> None:
-        start = FlatArray(builder, memory, array).array.data
+        start = FlatArray(builder, memory, array).data
         builder.store(fields, builder.bitcast(start, fields.type.as_pointer()))
 
     return types.void(memory, value), emit

@@ -12,12 +12,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastkmeans.compiler.context import CONTEXT
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 Lowering = tuple[Any, Callable[..., Any]]  # a signature, and `emit(builder, *operands)`, which writes its LLVM code
-CONTEXT = cpu_target.target_context
 
 
 def instruction(function: Callable[..., Lowering]) -> Any:

@@ -7,8 +7,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from fastkmeans.compiler.context import CONTEXT
 from fastkmeans.simd.target import NAME
-from fastkmeans.simd.vector import CONTEXT, I32, I64, Lowering, emit_call, instruction
+from fastkmeans.simd.vector import I32, I64, Lowering, emit_call, instruction
 
 WORD = 8  # bytes
 WORDS = [types.int64(*[types.int64] * count) for count in range(4)]  # signatures, by their number of arguments

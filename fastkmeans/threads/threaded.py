@@ -15,9 +15,10 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
 from fastkmeans._typing import Longs
+from fastkmeans.compiler.context import CONTEXT
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.simd.memory import FlatArray
-from fastkmeans.simd.vector import CONTEXT, I64, Lowering, instruction
+from fastkmeans.simd.vector import I64, Lowering, instruction
 from fastkmeans.threads.native import WORD, compile_for, emit_c_function, emit_call_address
 from fastkmeans.threads.pool import ARGUMENTS, BODY, FAILED, FAN_OUT, HELPERS, SLOT, STAGE
 
@@ -68,7 +69,7 @@ def _emit_launch(
             with together:
                 flat.put(I64(BODY), builder.ptrtoint(body, I64))
                 flat.put(I64(ARGUMENTS), common_at)
-                address = builder.ptrtoint(flat.array.data, I64)
+                address = builder.ptrtoint(flat.data, I64)
                 builder.store(emit_call_address(builder, flat.get(I64(FAN_OUT)), address, own_at), result)
             with alone:
                 builder.store(builder.call(body, [common_at, own_at]), result)
@@ -90,7 +91,7 @@ class _RangesModel(models.PrimitiveModel):
 
 @instruction
 def claim_ranges(job: types.Array) -> Lowering:
-    return _Ranges()(job), lambda builder, value: FlatArray(builder, job, value).array.data
+    return _Ranges()(job), lambda builder, value: FlatArray(builder, job, value).data
 
 
 @lower_builtin("iternext", _Ranges)

@@ -11,10 +11,10 @@ from numba.core import compiler
 from numba.core.compiler_lock import global_compiler_lock
 from processes import PRELUDE, python
 
-from fastkmeans.compiler import cache, jit, pipeline
+from fastkmeans.compiler import cache, context, jit, lowering, pipeline
 from fastkmeans.compiler.cache import KernelCache
 from fastkmeans.compiler.jit import inlined, kernel
-from fastkmeans.dense.rows import Rows
+from fastkmeans.data.weights import Multipliers
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import get
 
@@ -27,9 +27,10 @@ def test_with_numbas_jit_disabled(tmp_path):
     )
 
 
+HOOKED = (pipeline.Pipeline, lowering.Lower, pipeline._Library, pipeline._InlineOnly, context._Context, KernelCache)
 OVERRIDES = [
     (kind, name)
-    for kind in (pipeline.Pipeline, pipeline._Lower, pipeline._Library, pipeline._InlineOnly, KernelCache)
+    for kind in HOOKED
     for name, member in vars(kind).items()
     if inspect.isfunction(member) and name not in ("__init__", "_paths", "_require_contiguous")
 ]
@@ -84,7 +85,7 @@ def test_an_inlined_function_is_compiled_once_for_all_integers():
 def test_the_fingerprint_tells_apart_what_needs_other_machine_code():
     rows = np.ones((3, 3))
     others = [rows, rows.T, rows[:, ::2], rows[0], rows.astype(np.float32), read_only(rows), 1, 1.0, True, None]
-    assert len({jit.compute_fingerprint((Rows(other, 0),)) for other in others}) == len(others)
+    assert len({jit.compute_fingerprint((Multipliers(other, True),)) for other in others}) == len(others)
 
 
 def test_a_fork_waits_on_the_lock_that_the_compiler_holds():

@@ -9,11 +9,9 @@ from screens import SCREENS, avoid_small_fits, plan_for, require
 
 from fastkmeans import KMeans, kmeans_plusplus
 from fastkmeans.dense import assigner, planner, source
-from fastkmeans.dense.costs import COST_TABLES
 from fastkmeans.dense.screen import HAMERLY_INT16, ISLANDS, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.screens import CodedTrials, StripTrials
 from fastkmeans.dense.seeding.seeder import DenseSeeder
-from fastkmeans.simd.target import TARGETS
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +82,3 @@ def test_seeding_gives_up_int8_codes_that_are_too_coarse(monkeypatch):
     )
     np.testing.assert_array_equal(kmeans_plusplus(X, 40, random_state=3)[1], naive.plusplus(X, 40, 3))
     assert screens.index(CodedTrials) < screens.index(StripTrials)
-
-
-def test_every_target_has_its_costs():
-    assert COST_TABLES.keys() == TARGETS.keys()

@@ -14,7 +14,7 @@ from fastkmeans.compiler import jit
 from fastkmeans.data.protocol import Access
 from fastkmeans.dense.data import DenseData
 from fastkmeans.dense.exact import own_distances
-from fastkmeans.dense.rows import Rows
+from fastkmeans.dense.rows import typed_rows
 from fastkmeans.simd import target
 from fastkmeans.threads.task import Task
 
@@ -39,10 +39,11 @@ MISLAID = {
 def test_a_kernel_refuses_an_array_that_is_not_contiguous(monkeypatch, layout, specialized):
     """That holds inside a tuple too, and for a kernel whose types were found on an earlier call."""
     monkeypatch.setattr(jit, "variant", functools.partial(once, jit.variant, {}))
+    typed = typed_rows.py_func
     measure, labels, out = Task(own_distances, 1), np.arange(4, dtype=np.int32), np.empty(4)
-    for args in ((Rows(CENTERS, 0), MISLAID[layout]), (Rows(MISLAID[layout], 0), CENTERS)):
+    for args in ((typed(CENTERS), MISLAID[layout]), (typed(MISLAID[layout]), CENTERS)):
         if specialized:
-            assert measure.run((Rows(CENTERS, 0), CENTERS, labels, out), range(4), 1) == 0
+            assert measure.run((typed(CENTERS), CENTERS, labels, out), range(4), 1) == 0
         with pytest.raises(TypeError, match="not C-contiguous"):
             measure.run((*args, labels, out), range(4), 1)
 
@@ -63,7 +64,7 @@ def test_centres_in_fortran_order_get_right_labels_or_an_error(screen):
 STRAY_ACCESSES = """
 import numpy as np
 from fastkmeans.compiler.jit import new_dispatcher
-from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.rows import as_rows, read, typed_rows
 from fastkmeans.simd.memory import *
 from fastkmeans.simd.ops import *
 
@@ -82,13 +83,14 @@ for access, last in {
     "pick_rows(ids, at, 4)": 124,
     "lookup(table, splat(np.int32(at), LANES))": 127,
     "append_where(ids, at, lane_numbers(LANES), lane_numbers(LANES) >= 0)": 128 - LANES,
-    "read(Rows(table, 0, None), 0, at, 8, table)": 120,
+    "read(typed_rows(table), 0, at, 8, table)": 120,
+    "read(rows, 0, at, 8, table)": 120,
 }.items():
-    exec(f"def function(table, ids, at): {access}")
+    exec(f"def function(table, rows, ids, at): {access}")
     kernel = new_dispatcher(function)
     for at in (-1, 0, last, last + 1):
         try:
-            kernel(table, ids, at)
+            kernel(table, as_rows(table), ids, at)
             caught = False
         except IndexError:
             caught = True

@@ -201,7 +201,7 @@ def _pack_through_codes(rows: Rows, frame: Frame, grid: Grid, cache: RowCache, s
     codes, code_rows = (cache.codes, scratch.row_ids) if cache.kept else (scratch.codes, scratch.code_rows)
     for p in range(0 if cache.filled else STRIP):
         convert_row(rows, get(scratch.row_ids, p), frame, grid, codes, get(code_rows, p))
-    pack_codes(codes, grid.entries.shape[1] if grid.used else rows.values.shape[1], code_rows, scratch.strip)
+    pack_codes(codes, grid.entries.shape[1] if grid.used else rows.d, code_rows, scratch.strip)
 
 
 @threaded

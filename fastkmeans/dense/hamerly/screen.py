@@ -95,7 +95,7 @@ class HamerlyScreen(Screen):
 
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._centers = as_rows(self._centers.exact), HamerlyCenters(centers, *self._centers[1:])
-        (k, d), frame = centers.shape, self._source.center_frame
+        (k, d), frame = centers.shape, self._source.frame
         new_unit = self._place(previous, self._centers, frame, self._row_radius, self._margins)
         if self._margins.has_horizons:
             args = (self._centers, radii, frame.scale, self._margins)

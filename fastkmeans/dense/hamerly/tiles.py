@@ -10,7 +10,7 @@ import numpy as np
 
 from fastkmeans._typing import Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.rows import Frame, Rows, read
+from fastkmeans.dense.rows import Frame, Rows, read_in_frame
 from fastkmeans.rounding import (
     FRAME_SLACK,
     GRID_COLUMN_ERROR,
@@ -28,7 +28,6 @@ from fastkmeans.simd.ops import (
     lane_numbers,
     maximum,
     minimum,
-    pair_products,
     reinterpret,
     repeat,
     rint,
@@ -39,6 +38,7 @@ from fastkmeans.simd.ops import (
     transpose,
     where,
 )
+from fastkmeans.simd.products import pair_products
 from fastkmeans.simd.target import LANES
 from fastkmeans.simd.vector import Vec
 
@@ -71,28 +71,26 @@ def _store_columns(block: Vec, strip: Floats, at: int) -> None:
 def pack(rows: Rows, frame: Frame, row_ids: Longs, strip: Floats, at_end: bool) -> None:
     """Write STRIP rows to the strip, in the frame.
 
-    Unless `at_end`, reads run on into the next row. The columns that this writes are never used.
+    Reads run on into the next row, and the columns that this writes are never used. Rows `at_end` may have no next
+    one, so they go a value at a time.
     """
-    d = rows.values.shape[1]
-    for half in range(0, STRIP, LANES):
+    for p in range(STRIP if at_end else 0):
+        for j in range(rows.d):
+            store(strip, j * STRIP + p, read_in_frame(rows, get(row_ids, p), j, 1, frame))
+    for half in range(0, 0 if at_end else STRIP, LANES):
         picked = pick_rows(row_ids, half, LANES)
-        for j in range(0, d, PACKED):
-            if at_end:
-                block = read(rows, picked, j, lane_numbers(PACKED) < d - j, frame.origin)
-            else:
-                block = read(rows, picked, j, PACKED, frame.origin)
-            shifted = (block - repeat(load(frame.origin, j, PACKED), LANES)) * frame.scale
-            _store_columns(convert(shifted, np.float32), strip, j * STRIP + half)
+        for j in range(0, rows.d, PACKED):
+            _store_columns(read_in_frame(rows, picked, j, PACKED, frame), strip, j * STRIP + half)
 
 
 @inlined
 def convert_row(rows: Rows, i: int, frame: Frame, grid: Grid, codes: Floats, code_row: int) -> None:
     """Write row i to `codes`, in float32 or on the grid. A value beyond the grid, or NaN, goes just outside it."""
-    d, limit, at = rows.values.shape[1], np.float32(GRID_RADIUS + 9), code_row * codes.shape[1]
-    scale = frame.scale / get(grid.lengths, UNIT) if grid.used else frame.scale
+    d, limit, at = rows.d, np.float32(GRID_RADIUS + 9), code_row * codes.shape[1]
+    if grid.used:
+        frame = Frame(frame.origin, frame.narrow_origin, frame.scale / get(grid.lengths, UNIT))
     for j in range(0, d, CONVERTED):
-        values = read(rows, i, j, lane_numbers(CONVERTED) < d - j, frame.origin)
-        shifted = convert((values - load(frame.origin, j, CONVERTED)) * scale, np.float32)
+        shifted = read_in_frame(rows, i, j, lane_numbers(CONVERTED) < d - j, frame)
         if grid.used:
             rounded = convert(convert(rint(maximum(minimum(shifted, limit), -limit)), np.int32), np.int16)
             store(codes, at + j // 2, reinterpret(rounded, np.float32))

@@ -13,17 +13,8 @@ from fastkmeans.dense.rows import Frame, Rows
 from fastkmeans.dense.seeding.potential import MARKS, Potential
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import Coder
-from fastkmeans.dense.yinyang.codes import (
-    LENGTH,
-    RESIDUAL,
-    ROW_ZERO,
-    CodeCache,
-    Codes,
-    Panels,
-    encode,
-    tile_lower_sq,
-    tile_upper_sq,
-)
+from fastkmeans.dense.yinyang.codes import LENGTH, RESIDUAL, CodeCache, Codes, Panels, encode
+from fastkmeans.dense.yinyang.tiles import tile_lower_sq, tile_upper_sq
 from fastkmeans.rounding import (
     CROSS_TERM,
     FRAME_SLACK,
@@ -73,7 +64,7 @@ def _pack_consecutive(rows: Rows, frame: Frame, first: int, scratch: TrialScratc
 @threaded
 def pack_strips(job: Longs, rows: Rows, frame: Frame, strips: Floats, scratch: TrialScratch) -> None:
     """Write the strips of consecutive rows end to end, without the padding of their columns."""
-    size = rows.values.shape[1] * STRIP
+    size = rows.d * STRIP
     for lo, hi in claim_ranges(job):
         for first in range(lo, hi, STRIP):
             _pack_consecutive(rows, frame, first, scratch)
@@ -106,7 +97,7 @@ def screen_by_strips(
     scratch: TrialScratch,
 ) -> None:
     """Use squared differences in float32, on `strips` if they are `cached`. Each trial has STRIP parts of a gain."""
-    d, n = rows.values.shape[1], potential.labels.size
+    d, n = rows.d, potential.labels.size
     slack = 2 * CROSS_TERM + 4 * difference_slack(d)
     for lo, hi in claim_ranges(job):
         for first in range(lo, hi, STRIP):
@@ -137,7 +128,7 @@ def screen_by_codes(
     job: Longs, rows: Rows, frame: Frame, cache: CodeCache, trials: Panels, potential: Potential, scratch: TrialScratch
 ) -> None:
     """Use the dot products of codes. Each trial has one lane of the gains."""
-    d, code_rows, ahead = rows.values.shape[1], scratch.row_ids, rows_ahead(cache.codes.entries)
+    d, code_rows, ahead = rows.d, scratch.row_ids, rows_ahead(cache.codes.entries)
     codes = cache.codes if cache.kept else scratch.codes
     length, residual = load(trials.stats, LENGTH * PANEL, PANEL), load(trials.stats, RESIDUAL * PANEL, PANEL)
     for lo, hi in claim_ranges(job):
@@ -148,7 +139,7 @@ def screen_by_codes(
                 if cache.kept:
                     prefetch_row(codes.entries, i + TILE_ROWS + ahead)
                 else:
-                    encode(rows, i, frame, ROW_ZERO, codes, p, scratch.buffer)
+                    encode(rows, i, frame, False, codes, p, scratch.buffer)
             block = tile_lower_sq(codes, pick_rows(code_rows, 0, TILE_ROWS), trials, 0)
             store(potential.marks, first, splat(np.uint16(0), TILE_ROWS))
             i = first
@@ -195,7 +186,7 @@ class StripTrials:
     def bound_gains(self, centers: Doubles, potential: Potential) -> Doubles:
         """Mark the rows, and return the lower and the upper bounds on the gains, in the frame."""
         source = self._source
-        place_trials(centers, source.center_frame, self._trials)
+        place_trials(centers, source.frame, self._trials)
         args = (source.frame, self._cached, self._strips, self._trials, potential)
         source.run(self._task, args, _grain(source), self._cost)
         return _drain(self._task).reshape(2, MARKS, STRIP).sum(axis=2)

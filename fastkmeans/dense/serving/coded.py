@@ -7,11 +7,11 @@ import numpy as np
 from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.dense.ranking import Bounds, RankingScratch, Table, bound_section, rank_row
-from fastkmeans.dense.rows import Frame, Rows
+from fastkmeans.dense.rows import Frame, typed_rows
 from fastkmeans.dense.serving.desk import Call, Desk, answer, count_rows, stage
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.coder import Coder
-from fastkmeans.dense.yinyang.codes import ROW_ZERO, Panels, encode
+from fastkmeans.dense.yinyang.codes import Panels, encode
 from fastkmeans.simd.memory import get
 from fastkmeans.simd.ops import minimum
 from fastkmeans.simd.pinned import fetch
@@ -31,14 +31,14 @@ def _take_rows(call: Call, first: int, size: int, frame: Frame, scratch: Scratch
     desk, work = scratch
     for slot in range(size):
         stage(call, first + slot, desk, slot)
-        encode(Rows(desk.staged, 0, None), slot, frame, ROW_ZERO, work.codes, slot, work.buffer[0])
+        encode(typed_rows(desk.staged), slot, frame, False, work.codes, slot, work.buffer[0])
 
 
 @inlined
 def answer_rows(call: Call, first: int, size: int, scale: float, table: Table, scratch: Scratch) -> int:
     """Rank the staged rows by their bounds. Returns how many have too few finite distances."""
     (desk, work), invalid = scratch, 0
-    rows = Rows(desk.staged, 0, None)
+    rows = typed_rows(desk.staged)
     for slot in range(size):
         if get(desk.lengths, slot) != 0:
             rank_row(rows, slot, scale, table, call.indices.shape[1], slot, work, desk.own)

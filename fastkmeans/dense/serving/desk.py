@@ -9,7 +9,7 @@ from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.places import PLACES, Places, new_places
 from fastkmeans.dense.ranking import NO_DOUBLES, NO_SINGLES
-from fastkmeans.dense.rows import Rows
+from fastkmeans.dense.rows import typed_rows
 from fastkmeans.rounding import MIN_LENGTH
 from fastkmeans.simd.arrays import aligned, read_only, round_up
 from fastkmeans.simd.memory import get, load, load_where, put, store, store_where
@@ -64,7 +64,7 @@ def stage(call: Call, i: int, desk: Desk, slot: int) -> None:
     else:
         _widen(call.doubles, i, staged, slot)
     if desk.cosine:
-        length = sqrt(squared_distance(Rows(staged, 0, None), slot, desk.zero, 0))
+        length = sqrt(squared_distance(typed_rows(staged), slot, desk.zero, 0))
         factor = 1 / length if MIN_LENGTH < length < np.inf else np.nan
         put(desk.lengths, slot, length)
         for at in range(slot * staged.shape[1], (slot + 1) * staged.shape[1] if length else 0, PLACES):

@@ -5,7 +5,7 @@ import numpy as np
 from fastkmeans._typing import Array, Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.dense.ranking import SECTION, Bounds, Table
-from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.rows import read, typed_rows
 from fastkmeans.dense.serving.coded import Scratch, answer_rows
 from fastkmeans.dense.serving.desk import Call, Desk, count_rows, stage
 from fastkmeans.dense.yinyang.codes import RESIDUAL, STATS
@@ -49,7 +49,7 @@ def tile_lower(row: Floats, error: float, centers: Array, picked: tuple[int, ...
 
     `row` is in float32, and `error` is what Lemma 4 allows for its length.
     """
-    d, stored = centers.shape[1], Rows(centers, 0, None)
+    d, stored = centers.shape[1], typed_rows(centers)
     squares = dots = repeat(splat(np.float32(0), LANES), TILE_ROWS)
     ahead = picked[0] * d + maximum(TILE_ROWS * d, AHEAD)  # the CPU foresees one stream, but not a tile's short ones
     for j in range(0, d - LANES + 1, LANES):

@@ -9,7 +9,7 @@ from fastkmeans.compiler.jit import Specialized, inlined
 from fastkmeans.data.descent import Limits, Solution
 from fastkmeans.data.totals import as_totals
 from fastkmeans.data.weights import Multipliers
-from fastkmeans.dense.rows import Rows
+from fastkmeans.dense.rows import typed_rows
 from fastkmeans.dense.small.memory import (
     MAX_STRIP_COLUMNS,
     STRIP,
@@ -79,7 +79,7 @@ def _solve(batch: Stacked, init: Stack, p: int, work: Work, results: Results, me
     first, (_, k, d) = get(batch.starts, p), results.centers.shape
     n, history = get(batch.starts, p + 1) - first, part(memory, 0, (MAX_ITER,), np.float64)
     means, centers = part(memory, MAX_ITER, (k, d), np.float64), part(memory, MAX_ITER + k * d, (k, d), np.float64)
-    rows = Rows(part(memory, MAX_ITER + 2 * k * d, (n, d), np.float64), 0, None)
+    rows = typed_rows(part(memory, MAX_ITER + 2 * k * d, (n, d), np.float64))
     copy_rows(batch.values, p, first if batch.joined else 0, rows.values)
     at = MAX_ITER + (2 * k + n) * d
     at += -(np.int64(memory.ctypes.data) // 8 + at) & 7  # to a cache line

@@ -5,7 +5,7 @@ import numpy as np
 from fastkmeans._typing import Doubles, Floats
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense.exact import find_nearest
-from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.rows import read, typed_rows
 from fastkmeans.dense.small.memory import TILE_CENTERS, TILE_HEIGHT, Problem, Tiles
 from fastkmeans.rounding import MAX_CODED_SQ, SMALL_SLACKS, SMALL_WIDTH, UNDERFLOW_SQ, product_slack
 from fastkmeans.simd.memory import consecutive, get, load, load_where, put, spread, store, store_where
@@ -55,7 +55,7 @@ def _fill_centers(centers: Doubles, tiles: Tiles) -> float:
         for j in range(0, d, 8):
             inside, at = lane_numbers(8) < d - j, first * width + j
             origin = repeat(load_where(tiles.origin, j, inside), TILE_CENTERS)
-            offsets = read(Rows(centers, 0, None), picked, j, inside, centers) - origin
+            offsets = read(typed_rows(centers), picked, j, inside, centers) - origin
             squares = fma(offsets, offsets, squares)
             for own in split(convert(offsets * -2.0, np.float32), 8):
                 store(tiles.centers, at, own)

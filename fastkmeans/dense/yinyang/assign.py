@@ -22,18 +22,9 @@ from fastkmeans.dense.yinyang.bounds import (
     stale_groups,
     stored_lower,
 )
-from fastkmeans.dense.yinyang.codes import (
-    LENGTH,
-    RESIDUAL,
-    ROW_ZERO,
-    STATS,
-    CodeCache,
-    Codes,
-    encode,
-    tile_lower_sq,
-    tile_upper_sq,
-)
+from fastkmeans.dense.yinyang.codes import LENGTH, RESIDUAL, STATS, CodeCache, Codes, encode
 from fastkmeans.dense.yinyang.settle import Batch, bit_set_at, settle
+from fastkmeans.dense.yinyang.tiles import tile_lower_sq, tile_upper_sq
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
 from fastkmeans.simd.memory import (
     append_where,
@@ -248,7 +239,7 @@ def assign_by_groups(
                 _open_slot(slot, i, i if cached else slot, bounds, labels, batch)
                 if not cached:
                     prefetch_row(rows.values, lo + get(scratch.slots, minimum(slot + ahead, count - 1)) - rows.first)
-                    encode(rows, i, frame, ROW_ZERO, codes, slot, scratch.buffer)
+                    encode(rows, i, frame, False, codes, slot, scratch.buffer)
             for turn in range(minimum(groups.n_groups, 2)):  # their own groups, and then the others
                 for slot in range(count * turn):
                     _mark_pending(slot, groups, bounds, batch)

@@ -1,4 +1,4 @@
-"""Rows and centres as codes, and the tile that bounds their squared distances by dot products (Lemma 6).
+"""Rows and centres as codes, whose dot products bound their squared distances (Lemma 6).
 
 A vector in the frame is stored as unit * code. The length of what that leaves out, its residual, is measured for int8
 codes and is zero for float32 ones.
@@ -8,29 +8,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans._typing import Array, Floats, Ints, Longs
+from fastkmeans._typing import Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.rows import Frame, Rows, read
-from fastkmeans.rounding import MAX_CODED_SQ, PRODUCT_WIDTH, UNCODED_SQ, UNDERFLOW_SQ, product_slack
-from fastkmeans.simd.memory import get, load, prefetch_row, put, rows_ahead, spread, store
+from fastkmeans.dense.rows import Frame, Rows, read_in_frame
+from fastkmeans.rounding import (
+    CODE_LIMIT,
+    INT16_ENTRIES,
+    INT16_LENGTH,
+    MAX_CODED_SQ,
+    MAX_INTEGER_COLUMNS,
+    UNCODED_SQ,
+    UNDERFLOW_SQ,
+    product_slack,
+)
+from fastkmeans.simd.memory import get, load, prefetch_row, put, rows_ahead, store
 from fastkmeans.simd.ops import (
     absolute,
-    add_products,
+    add_parts,
     convert,
     fma,
     greatest,
     lane_numbers,
     maximum,
+    minimum,
     reinterpret,
-    repeat,
     rint,
     splat,
-    split,
     sqrt,
     total,
-    where,
+    total_of_each,
 )
-from fastkmeans.simd.target import PANEL, TILE_ROWS
+from fastkmeans.simd.products import add_int8_products
+from fastkmeans.simd.target import INT8_DOT, PANEL
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
@@ -38,13 +47,15 @@ from fastkmeans.threads.threaded import claim_ranges, threaded
 # squared norm.
 CODE_UNIT, LENGTH, RESIDUAL, BASE_SQ = range(4)
 STATS = 4
-FOUR_PANELS = 4 * PANEL
-ROW_ZERO = 128  # added to the codes of rows, because the int8 instruction wants one unsigned operand
+HALF_PANEL = PANEL // 2
+ROW_ZERO, INT16_SUMS = INT8_DOT.row_zero, INT8_DOT.sum_bits == 16
+Sum = np.int16 if INT16_SUMS else np.int32
+STRETCH = INT16_ENTRIES if INT16_SUMS else MAX_INTEGER_COLUMNS // 4  # entries whose products are summed in that dtype
 
 
 class Codes(NamedTuple):
     int8: bool
-    entries: Array  # (count, depth): float32, or four int8 to an int32; d is padded to PANEL
+    entries: Ints  # (count, depth): the bits of a float32, or four int8; d is padded to PANEL
     stats: Floats  # (count, STATS)
 
 
@@ -57,9 +68,9 @@ class Panels(NamedTuple):
     """The codes of centres, PANEL side by side. The padding has an infinite BASE_SQ."""
 
     codes: Codes  # the same centres one after another
-    entries: Array  # (count / PANEL, depth, PANEL), without the padding of d
+    entries: Ints  # (count / PANEL, depth, PANEL), without the padding of d
     stats: Floats  # (count / PANEL, STATS, PANEL)
-    bias: Array  # (count,): cancels ROW_ZERO
+    bias: Ints  # (count / PANEL, stretches, PANEL): the bits of the sums that cancel ROW_ZERO
     has_points: bool  # close calls are measured in float32 first
     points: Floats  # (count, padded d): the centres in the frame, for that
 
@@ -67,28 +78,44 @@ class Panels(NamedTuple):
 @inlined
 def to_frame(rows: Rows, i: int, frame: Frame, buffer: Floats) -> tuple[Vec, Vec]:
     """Write row i to `buffer`, which holds one padded row. Returns each lane's peak and sum of squares."""
-    d = rows.values.shape[1]
+    d = rows.d
     peak = squares = splat(np.float32(0), PANEL)
     for j in range(0, d, PANEL):
-        raw = read(rows, i, j, lane_numbers(PANEL) < d - j, frame.origin)
-        value = convert((raw - load(frame.origin, j, PANEL)) * frame.scale, np.float32)
+        value = read_in_frame(rows, i, j, lane_numbers(PANEL) < d - j, frame)
         peak, squares = maximum(absolute(value), peak), fma(value, value, squares)
         store(buffer, j, value)
     return peak, squares
 
 
 @inlined
-def encode(rows: Rows, i: int, frame: Frame, zero: int, codes: Codes, code_row: int, buffer: Floats) -> None:
-    """Write the code of row i, with `zero` added to each int8, and leave the row in `buffer`."""
-    d, at = rows.values.shape[1], code_row * codes.entries.shape[1]
+def _unit_for_int16_sums(vector: Floats, d: int, is_center: bool) -> float:
+    """The least unit at which no sum overflows (Lemma 17)."""
+    halves_sq, pairs = splat(np.float32(0), 2), splat(np.float32(0), HALF_PANEL)
+    for start in range(0, d, 4 * STRETCH):
+        squares = splat(np.float32(0), PANEL)
+        for j in range(start, minimum(start + 4 * STRETCH, d), PANEL):
+            value = load(vector, j, PANEL)
+            squares = fma(value, value, squares)
+            if is_center:
+                pairs = maximum(total_of_each(absolute(value), HALF_PANEL), pairs)
+        halves_sq = maximum(total_of_each(add_parts(squares, 4), 2), halves_sq)
+    return maximum(sqrt(greatest(halves_sq)) * (1 / INT16_LENGTH), greatest(pairs) * (1 / CODE_LIMIT))
+
+
+@inlined
+def encode(rows: Rows, i: int, frame: Frame, is_center: bool, codes: Codes, code_row: int, buffer: Floats) -> None:
+    """Write the code of row i, and leave the row in `buffer`. A centre's code is without ROW_ZERO."""
+    d, at = rows.d, code_row * codes.entries.shape[1]
     peak, squares = to_frame(rows, i, frame, buffer)
     norm_sq, unit, errors = total(squares), np.float32(1), splat(np.float32(0), PANEL)
     coded = norm_sq < MAX_CODED_SQ
     for j in range(0, 0 if coded else d, PANEL):
         store(buffer, j, splat(np.float32(0), PANEL))
     if codes.int8:
-        unit = np.float32(maximum(greatest(peak), 2.0**-50) / 127) if coded else unit
-        inverse = np.float32(1) / unit
+        if coded:
+            unit = np.float32(maximum(greatest(peak), 2.0**-50) / CODE_LIMIT)
+            unit = maximum(np.float32(_unit_for_int16_sums(buffer, d, is_center)), unit) if INT16_SUMS else unit
+        inverse, zero = np.float32(1) / unit, 0 if is_center else ROW_ZERO
         for j in range(0, d, PANEL):
             value = load(buffer, j, PANEL)
             code = rint(value * inverse)
@@ -112,79 +139,27 @@ def encode_rows(job: Longs, rows: Rows, frame: Frame, codes: Codes, buffer: Floa
     for lo, hi in claim_ranges(job):
         for i in range(lo, hi):
             prefetch_row(rows.values, i + ahead - rows.first)
-            encode(rows, i, frame, ROW_ZERO, codes, i, buffer)
+            encode(rows, i, frame, False, codes, i, buffer)
 
 
 @threaded
 def encode_panels(job: Longs, centers: Rows, center_ids: Ints, frame: Frame, panels: Panels, buffer: Floats) -> None:
     """Fill the claimed panels with the centres in the order of `center_ids`."""
     codes, stride, depth = panels.codes, panels.codes.entries.shape[1], panels.entries.shape[1]
-    zeros = reinterpret(splat(np.uint32(ROW_ZERO * 0x01010101 * codes.int8), PANEL), panels.entries)
+    zeros = reinterpret(splat(np.uint32(ROW_ZERO * 0x01010101), PANEL), panels.entries)
     for panel, _ in claim_ranges(job):
         for column in range(PANEL):
             c = panel * PANEL + column
             if c < centers.values.shape[0]:
-                encode(centers, get(center_ids, c), frame, 0, codes, c, buffer)
+                encode(centers, get(center_ids, c), frame, True, codes, c, buffer)
                 for j in range(0, buffer.size if panels.has_points else 0, PANEL):
                     store(panels.points, c * buffer.size + j, load(buffer, j, PANEL))
             for j in range(depth):
                 put(panels.entries, (panel * depth + j) * PANEL + column, get(codes.entries, c * stride + j))
             for stat in range(STATS):
                 put(panels.stats, (panel * STATS + stat) * PANEL + column, get(codes.stats, c * STATS + stat))
-        sums = convert(splat(np.int32(0), PANEL), panels.bias)
-        for j in range(depth):
-            sums = add_products(sums, zeros, load(panels.entries, (panel * depth + j) * PANEL, PANEL))
-        store(panels.bias, panel * PANEL, 0 - sums)
-
-
-@inlined
-def _lower_sq(dots: Vec, codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
-    at = panel * STATS * PANEL
-    unit = repeat(load(panels.stats, at + CODE_UNIT * PANEL, PANEL) * -2.0, picked)
-    length = repeat(load(panels.stats, at + LENGTH * PANEL, PANEL) * -2.0, picked)
-    residual = repeat(load(panels.stats, at + RESIDUAL * PANEL, PANEL) * -2.0, picked)
-    base_sq = repeat(load(panels.stats, at + BASE_SQ * PANEL, PANEL), picked)
-    lower_sq = base_sq + spread(codes.stats, picked, BASE_SQ, PANEL)
-    lower_sq = fma(convert(dots, np.float32) * spread(codes.stats, picked, CODE_UNIT, PANEL), unit, lower_sq)
-    lower_sq = fma(spread(codes.stats, picked, RESIDUAL, PANEL), length, lower_sq)
-    return fma(spread(codes.stats, picked, LENGTH, PANEL), residual, lower_sq)
-
-
-@inlined
-def tile_lower_sq(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
-    """Lower bounds on the squared distances from TILE_ROWS picked codes to a panel, with PANEL lanes for each row."""
-    depth = panels.entries.shape[1]
-    dots = repeat(load(panels.bias, panel * PANEL, PANEL), TILE_ROWS)
-    for j in range(depth):
-        centers = repeat(load(panels.entries, (panel * depth + j) * PANEL, PANEL), TILE_ROWS)
-        dots = add_products(dots, spread(codes.entries, picked, j, PANEL), centers)
-    return _lower_sq(dots, codes, picked, panels, panel)
-
-
-@inlined
-def row_lower_sq(codes: Codes, code_row: int, panels: Panels, panel: int) -> Vec:
-    """The same for one code. Four sums take turns, so that no product waits for the last."""
-    depth, picked = panels.entries.shape[1], (code_row,)
-    first = load(panels.bias, panel * PANEL, PANEL)
-    second = third = fourth = convert(splat(np.int32(0), PANEL), panels.bias)
-    for j in range(0, depth - 3, 4):
-        centers = split(load(panels.entries, (panel * depth + j) * PANEL, FOUR_PANELS), PANEL)
-        first = add_products(first, spread(codes.entries, picked, j, PANEL), centers[0])
-        second = add_products(second, spread(codes.entries, picked, j + 1, PANEL), centers[1])
-        third = add_products(third, spread(codes.entries, picked, j + 2, PANEL), centers[2])
-        fourth = add_products(fourth, spread(codes.entries, picked, j + 3, PANEL), centers[3])
-    for j in range(depth & ~3, depth):
-        last = load(panels.entries, (panel * depth + j) * PANEL, PANEL)
-        first = add_products(first, spread(codes.entries, picked, j, PANEL), last)
-    return _lower_sq((first + second) + (third + fourth), codes, picked, panels, panel)
-
-
-@inlined
-def tile_upper_sq(lower_sq: Vec, codes: Codes, code_row: int, length: Vec, residual: Vec, d: int) -> Vec:
-    """The strict upper bounds that go with one row's lower bounds, given the LENGTH and RESIDUAL of their centres."""
-    at = code_row * STATS
-    own_length, own_residual = get(codes.stats, at + LENGTH), get(codes.stats, at + RESIDUAL)
-    coding = fma(length, own_residual, residual * own_length)
-    rounding = fma(length, length, own_length * own_length)
-    width = fma(coding, 4.0, fma(rounding, PRODUCT_WIDTH * product_slack(d), 8 * UNDERFLOW_SQ))
-    return where(lower_sq > UNCODED_SQ / 2, lower_sq + width, np.inf)
+        for stretch in range(panels.bias.shape[1]):
+            sums = reinterpret(splat(np.int32(0), PANEL), Sum)
+            for j in range(stretch * STRETCH, minimum((stretch + 1) * STRETCH, depth)):
+                sums = add_int8_products(sums, zeros, load(panels.entries, (panel * depth + j) * PANEL, PANEL))
+            store(panels.bias, (panel * panels.bias.shape[1] + stretch) * PANEL, reinterpret(0 - sums, np.int32))

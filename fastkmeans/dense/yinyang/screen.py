@@ -75,7 +75,7 @@ class YinyangScreen(Screen):
         center_ids = np.zeros(count * PANEL, np.int32)
         center_ids[:k] = np.arange(k)
         if bounded and k > size and n >= MIN_GROUPED_ROWS:
-            frame = source.center_frame
+            frame = source.frame
             points = np.clip((centers - frame.origin[: source.d]) * frame.scale, -1e9, 1e9)
             center_ids[:k] = order_by_neighbourhood(points.astype(np.float32), size)
         group_ids, by_center = np.argsort(center_ids[:k]).astype(np.int32) // size, bool(k <= min(PANEL, affordable))

@@ -56,7 +56,7 @@ def _measure(
 ) -> tuple[float, np.float32, np.float32]:
     """A squared distance to compare by, with a lower and a strict upper bound on it in the frame."""
     if not exactly:
-        return measure_in_float32(buffer, length, groups.panels, position, rows.values.shape[1])
+        return measure_in_float32(buffer, length, groups.panels, position, rows.d)
     square = squared_distance(rows, i, groups.exact, get(groups.center_ids, position))
     scaled = square * scale * scale
     lower_sq = np.float32(minimum(scaled, OVERFLOW_SQ) - UNDERFLOW_SQ) * DOWN
