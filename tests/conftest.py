@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, Phase, settings
 from kernels import all_kernels
 from screens import SCREENS, avoid_small_fits, force_screen
 
+from fastkmeans.dense import sums
 from fastkmeans.simd.target import HAS_INT8_DOT
 from fastkmeans.threads import task
 
@@ -38,6 +39,13 @@ def engine(request, monkeypatch):
 def always_threaded(monkeypatch):
     avoid_small_fits(monkeypatch)  # they run on one thread
     monkeypatch.setattr(task, "THREAD_COST", 1)
+    monkeypatch.setattr(sums, "THREAD_COST", 1)
+
+
+@pytest.fixture(autouse=True)
+def many_cores(monkeypatch):
+    """A number of threads that a test asks for is not cut down to the cores of this machine."""
+    monkeypatch.setattr(task, "_most_threads", lambda: 64)
 
 
 def pytest_addoption(parser):

@@ -62,6 +62,12 @@ def inlined(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def compile_for(function: Any, kinds: tuple[Any, ...]) -> Any:
+    """An `inlined` function's code for these types, for an instruction that calls it."""
+    function.compile(general := tuple(map(_general, kinds)))
+    return function.overloads[general]
+
+
 _CHECKED = numba.config.BOUNDSCHECK
 _variants: dict[tuple[Any, bytes], Callable[..., Any]] = {}
 

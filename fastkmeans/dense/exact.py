@@ -4,7 +4,7 @@ import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.rows import Rows, by_storage, read
 from fastkmeans.dense.source import Source
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
 from fastkmeans.simd.memory import get, load, put
@@ -12,7 +12,7 @@ from fastkmeans.simd.ops import convert, fma, lane, minimum, numpy_total, splat,
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 
-@inlined
+@by_storage
 def squared_distance(rows: Rows, i: int, centers: Array, c: int) -> float:
     """From row i to centre c, which is float64 or float32.
 

@@ -1,9 +1,11 @@
-"""Copies that put rows side by side, on threads and with prefetching, which NumPy lacks."""
+"""Copies and fills on threads and with prefetching, which NumPy lacks."""
 
-from fastkmeans._typing import Array, Longs
+import numpy as np
+
+from fastkmeans._typing import Array, Ints, Longs
 from fastkmeans.simd.arrays import CACHE_LINE
-from fastkmeans.simd.memory import get, load, prefetch, prefetch_row, put, rows_ahead, store
-from fastkmeans.simd.ops import minimum
+from fastkmeans.simd.memory import get, load, prefetch, prefetch_row, put, rows_ahead, store, store_where
+from fastkmeans.simd.ops import lane_numbers, minimum, splat
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 ROWS_AT_ONCE = 16  # rows that are written together, so that their lines stay in the L1 cache
@@ -33,3 +35,10 @@ def copy_rows(job: Longs, table: Array, indices: Longs, out: Array) -> None:
             for j in range(0, width, CACHE_LINE):
                 at = minimum(j, width - CACHE_LINE)
                 store(out, i * width + at, load(table, get(indices, i) * width + at, CACHE_LINE))
+
+
+@threaded
+def fill(job: Longs, out: Ints, value: int) -> None:
+    for lo, hi in claim_ranges(job):
+        for at in range(lo, hi, 16):
+            store_where(out, at, splat(np.int32(value), 16), lane_numbers(16) < hi - at)

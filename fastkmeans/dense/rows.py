@@ -3,24 +3,25 @@
 The dtype is a field that is read at run time, so one compiled kernel serves them all, with cosine or without.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 
-from fastkmeans._typing import Array, Doubles, Floats
+from fastkmeans._typing import Array, Doubles, Floats, Function
 from fastkmeans.compiler.context import CONTEXT
-from fastkmeans.compiler.jit import inlined
+from fastkmeans.compiler.jit import compile_for, inlined
 from fastkmeans.dense.dtypes import NATIVE
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import FlatArray
 from fastkmeans.simd.target import HAS_FLOAT16
 from fastkmeans.simd.vector import I32, I64, Lowering, Vec, emit_convert, emit_join, emit_splat, instruction
 
-FLOAT64 = NATIVE.index(np.dtype(np.float64))
+FLOAT64, FLOAT32 = (NATIVE.index(np.dtype(dtype)) for dtype in (np.float64, np.float32))
 SCALED = 8  # added to the storage of rows that have factors
 NO_FACTORS = np.empty(0)
 Finish = Callable[[ir.Value, types.Float], ir.Value]
@@ -34,6 +35,9 @@ class Rows(NamedTuple):
     d: int
     storage: int | None  # the dtype's place in NATIVE; None if `values` has that dtype itself, and there are no factors
     factors: Doubles | None  # by row number: what each row is multiplied by as it is read
+
+
+STORAGE = Rows._fields.index("storage")
 
 
 class Frame(NamedTuple):
@@ -84,6 +88,30 @@ def _emit_choice(builder: ir.IRBuilder, condition: ir.Value, *sides: Callable[[]
     return chosen
 
 
+def by_storage(function: Function) -> Function:
+    """`inlined`, for a hot loop over its first argument: plain float32 and float64 rows get copies of their own."""
+    body = inlined(function)
+
+    @functools.wraps(function)
+    def dispatch(*kinds: types.Type) -> Lowering:
+        callee = compile_for(body, kinds)
+
+        def emit(builder: ir.IRBuilder, rows: ir.Value, *rest: ir.Value, common: Any = (FLOAT32, FLOAT64)) -> ir.Value:
+            if not common or kinds[0][STORAGE] == types.none:
+                CONTEXT.add_linking_libs([callee.library])
+                return CONTEXT.call_internal(builder, callee.fndesc, callee.signature, (rows, *rest))
+            return _emit_choice(
+                builder,
+                builder.icmp_signed("==", builder.extract_value(rows, STORAGE), I64(common[0])),
+                lambda: emit(builder, builder.insert_value(rows, I64(common[0]), STORAGE), *rest, common=()),
+                lambda: emit(builder, rows, *rest, common=common[1:]),
+            )
+
+        return callee.signature, emit
+
+    return cast(Function, instruction(dispatch))
+
+
 class _Reader:
     """Emits the read of some columns of some rows."""
 
@@ -97,7 +125,7 @@ class _Reader:
 
     def emit(self, finish: Finish) -> ir.Value:
         """`finish` gets the values in float32 where that holds them exactly, and otherwise in float64."""
-        if self._kind[3] == types.none:
+        if self._kind[STORAGE] == types.none:
             return finish(self._load(self._flat), self._kind[0].dtype)
         builder, single, double = self._builder, types.float32, types.float64
         code = builder.and_(self._storage, I64(SCALED - 1))

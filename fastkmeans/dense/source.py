@@ -16,12 +16,13 @@ from fastkmeans.dense.rows import Frame, Rows, as_rows
 from fastkmeans.dense.yinyang.codes import Codes
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.lazy import lazy
-from fastkmeans.simd.arrays import CACHE_LINE, read_only, round_up, squared_norms
+from fastkmeans.simd.arrays import CACHE_LINE, aligned, read_only, round_up, squared_norms
 from fastkmeans.simd.target import PANEL
 from fastkmeans.threads.task import Task
 
 MIN_BUDGET = 256 * 2**20
 BLOCK_BYTES = 8 * 2**20
+FILLED_ALONE = 2**18  # values
 MIN_PROBES, ROWS_PER_PROBE = 16, 512
 
 
@@ -101,6 +102,14 @@ class Source:
         else:
             args = (read_only(self.X, np.uint8), np.ascontiguousarray(indices, np.int64), out.view(np.uint8))
             self._gather.run(args, range(0, len(indices), 2**16 // width + 1), 30 + width / 2)
+
+    def filled(self, count: int, value: np.int32 | np.float32) -> Array:
+        """An aligned array. Fresh memory is slow to touch, so a large one is left to the threads."""
+        if count < FILLED_ALONE:
+            return aligned((count,), value.dtype, value)
+        out = aligned((count,), np.int32)
+        self.task(layout.fill).run((out, int(value.view(np.int32))), range(0, count, FILLED_ALONE // 4), 2)
+        return out.view(value.dtype)
 
     @lazy
     def _gather(self) -> Task:

@@ -4,9 +4,10 @@ Rows are summed as offsets from an anchor near their cluster, so that the sums k
 cluster is summed afresh about its mean once cancellation may have cost it too many of those digits.
 
 Runs of rows are dealt in turn to a number of stripes that depends only on the shape, and one thread sums a stripe in
-row order. So the bits do not depend on the threads.
+row order. Further threads each take a share of a stripe's clusters. So the bits do not depend on the threads.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ from fastkmeans._typing import Doubles, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.data.totals import INERTIAS, SHIFTS, WEIGHTS, WITHIN_SS, Totals, as_totals
 from fastkmeans.data.weights import Multipliers, multiplier
-from fastkmeans.dense.rows import Rows, read
+from fastkmeans.dense.rows import Rows, by_storage, read
 from fastkmeans.dense.source import Source
 from fastkmeans.errors import NotFiniteError
+from fastkmeans.lazy import lazy
 from fastkmeans.rounding import CANCELLATION
 from fastkmeans.simd.arrays import aligned, round_up
 from fastkmeans.simd.memory import (
@@ -49,14 +51,17 @@ from fastkmeans.simd.ops import (
     where,
 )
 from fastkmeans.simd.vector import Vec
+from fastkmeans.threads.native import WORD, fetch_add
+from fastkmeans.threads.task import THREAD_COST, count_threads
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 MAX_STRIPES = 16
-MAX_STRIPED_VALUES = 2**20  # every pass adds the stripes up, so together they stay within the cache
+MAX_STRIPED_VALUES = 2**17  # every pass adds the stripes up, so together they stay within the L2 cache
+SCAN_COST, MOVE_COST = 1, 60  # of a row's label, and of a moving row besides its columns
 # A rebuild gains 16 digits on the distance from anchor to cluster, and float64 squares span 300.
 MAX_REBUILDS = 24
 STRIPE_RUN = 2048  # rows
-UNCOUNTED = -1
+UNCOUNTED, SIGN = -1, -(2**31)
 # A cluster's offsets are followed by two tallies, of the rows that have joined and of those that have left. Each holds
 # four partial sums of weighted squares, the weight and the count.
 WEIGHT, MEMBERS = 4, 5
@@ -69,6 +74,14 @@ class Records(NamedTuple):
     entries: Doubles  # (stripes, k, width + TALLIES): sum of w * (x - anchor), then the tallies
     anchors: Doubles  # (k, width), with width d rounded up to 8
     counted: Ints  # (n,): the cluster whose record holds each row
+
+
+class Share(NamedTuple):
+    """One thread's part of the records: the clusters of a stripe whose numbers end in certain bits."""
+
+    stripe: int
+    mask: int  # 0 for all clusters
+    ending: int
 
 
 @inlined
@@ -86,56 +99,78 @@ def _apply(rows: Rows, i: int, weight: float, leaving: bool, sums: Records, stri
     add_to(entries, at + width + TALLY * leaving, where(lanes <= WEIGHT, tally * weight, 1.0))
 
 
-@inlined
+@by_storage
 def _apply_all(
-    rows: Rows, weights: Multipliers, labels: Ints, sums: Records, stripe: int, movers: Longs, count: int
+    rows: Rows, weights: Multipliers, labels: Ints, sums: Records, share: Share, movers: Longs, count: int
 ) -> int:
     moved, ahead = 0, rows_ahead(rows.values)
     for p in range(count):
         prefetch_row(rows.values, get(movers, minimum(p + ahead, count - 1)) - rows.first)
         i = get(movers, p)
         old, new = get(sums.counted, i), get(labels, i)
-        put(sums.counted, i, new)
+        if share.mask == 0:  # otherwise another thread still needs it
+            put(sums.counted, i, new)
         weight = multiplier(weights, i)
         if weight > 0:
-            moved += 1
-            if old != UNCOUNTED:
-                _apply(rows, i, weight, True, sums, stripe, old)
-            _apply(rows, i, weight, False, sums, stripe, new)
+            if old != UNCOUNTED and old & share.mask == share.ending:
+                _apply(rows, i, weight, True, sums, share.stripe, old)
+            if new & share.mask == share.ending:
+                _apply(rows, i, weight, False, sums, share.stripe, new)
+                moved += 1
     return moved
 
 
 @inlined
-def move_stripe(rows: Rows, weights: Multipliers, labels: Ints, sums: Records, stripe: int, movers: Longs) -> int:
-    """Bring a stripe in line with `labels`. Returns how many rows of positive weight moved.
+def move_share(rows: Rows, weights: Multipliers, labels: Ints, sums: Records, share: Share, movers: Longs) -> int:
+    """Bring a share in line with `labels`. Returns how many rows of positive weight joined it.
 
     `movers` has room for two runs, or for all rows.
     """
     stop, cycle, moved = rows.first + rows.values.shape[0], sums.entries.shape[0] * STRIPE_RUN, 0
     count = 0
-    for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
+    for run in range(rows.first // cycle * cycle + share.stripe * STRIPE_RUN, stop, cycle):
         end = minimum(run + STRIPE_RUN, stop)
         for first in range(maximum(run, rows.first), end, 64):
             for line in range(first + cycle, first + cycle + 64, 16):
                 prefetch(labels, line)
                 prefetch(sums.counted, line)
             inside = lane_numbers(64) < end - first
-            changed = bits(load_where(labels, first, inside) != load_where(sums.counted, first, inside))
+            new, old = load_where(labels, first, inside), load_where(sums.counted, first, inside)
+            changed = bits(new != old)
+            if changed and share.mask:
+                changed &= bits(((new & share.mask) == share.ending) | ((old & (share.mask | SIGN)) == share.ending))
             while changed:
                 put(movers, count, first + lowest_bit(changed))
                 changed &= changed - 1
                 count += 1
         if count >= STRIPE_RUN // 8 or run + cycle >= stop:
-            moved += _apply_all(rows, weights, labels, sums, stripe, movers, count)
+            moved += _apply_all(rows, weights, labels, sums, share, movers, count)
             count = 0
     return moved
 
 
 @threaded
-def move_rows(job: Longs, rows: Rows, weights: Multipliers, labels: Ints, sums: Records, movers: Longs) -> int:
-    moved = 0
-    for stripe, _ in claim_ranges(job):
-        moved += move_stripe(rows, weights, labels, sums, stripe, movers)
+def move_rows(
+    job: Longs,
+    rows: Rows,
+    weights: Multipliers,
+    labels: Ints,
+    sums: Records,
+    shares: int,
+    arrivals: Longs,
+    movers: Longs,
+) -> int:
+    """Each stripe has `shares`, a power of two, and counts in `arrivals` those that are done."""
+    moved, stop, cycle = 0, rows.first + rows.values.shape[0], sums.entries.shape[0] * STRIPE_RUN
+    for item, _ in claim_ranges(job):
+        stripe = item // shares
+        moved += move_share(rows, weights, labels, sums, Share(stripe, shares - 1, item & shares - 1), movers)
+        if shares > 1 and fetch_add(arrivals.ctypes.data + stripe * WORD, 1) == shares - 1:
+            put(arrivals, stripe, 0)
+            for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
+                for first in range(maximum(run, rows.first), minimum(run + STRIPE_RUN, stop), 16):
+                    inside = lane_numbers(16) < minimum(run + STRIPE_RUN, stop) - first
+                    store_where(sums.counted, first, load_where(labels, first, inside), inside)
     return moved
 
 
@@ -250,29 +285,38 @@ class RunningSums:
         anchors = aligned((k, width), np.float64, 0)
         anchors[:, : source.d] = centers
         entries = aligned((stripes, k, width + TALLIES), np.float64, 0)
-        self._records = Records(entries, anchors, np.full(source.n, UNCOUNTED, np.int32))
+        self._records = Records(entries, anchors, source.filled(source.n, np.int32(UNCOUNTED)))
+        self._arrivals = np.zeros(stripes, np.int64)
         self._repaired = repaired
         self._moving = 1.0  # the fraction of rows that the next pass is expected to move
         self._moved = 0
         self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
         self._move = source.task(move_rows, lambda: np.empty(2 * STRIPE_RUN, np.int64))
-        self._summarise, self._move_cost = source.task(summarise), 4 * source.exact_cost + source.read_cost
+        self._summarise, self._move_cost = source.task(summarise), MOVE_COST + 4 * source.exact_cost + source.read_cost
 
     def is_behind(self, rows: slice) -> bool:
         return not np.array_equal(self._labels[rows], self._records.counted[rows])
 
     def update(self, rows: Rows) -> None:
         """Apply the moves of one block."""
-        stripes = len(self._records.entries)
-        cost = len(rows.values) / stripes * (0.5 + self._moving * self._move_cost)
-        self._moved += self._move.run((rows, self._weights, self._labels, self._records), range(stripes), cost)
+        (stripes, k, _), moving, shares = self._records.entries.shape, self._moving * self._move_cost, 1
+        if len(rows.values) * moving > THREAD_COST:  # each share scans all the stripe's labels
+            wanted = min(self._threads / stripes, moving / (4 * SCAN_COST), k / 2)
+            shares = 1 << max(math.ceil(wanted) - 1, 0).bit_length()
+        args = (rows, self._weights, self._labels, self._records, shares, self._arrivals)
+        cost = len(rows.values) / stripes * (SCAN_COST + moving / shares)
+        self._moved += self._move.run(args, range(stripes * shares), cost)
+
+    @lazy
+    def _threads(self) -> int:
+        return count_threads(self._source.n_jobs)
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been updated."""
         means, summary = np.empty(centers.shape), np.empty((SUMMARY_ROWS, len(centers)))
-        moved, cost = self._moved, self._records.entries.size / len(centers) + centers.shape[1]
+        moved, cost = self._moved, 50 + self._records.entries.size / len(centers) + 3 * centers.shape[1]
         for _ in range(MAX_REBUILDS):
-            cancelled = self._summarise.run((self._records, centers, means, summary), range(0, len(centers), 8), cost)
+            cancelled = self._summarise.run((self._records, centers, means, summary), range(0, len(centers), 4), cost)
             if cancelled < 0:
                 raise NotFiniteError
             if cancelled == 0 or not self._repaired or not reanchor_cancelled(self._records, summary, means):

@@ -8,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastkmeans.compiler.context import CONTEXT
+from fastkmeans.compiler.jit import compile_for
 from fastkmeans.simd.target import NAME
 from fastkmeans.simd.vector import I32, I64, Lowering, emit_call, instruction
 
@@ -91,11 +92,6 @@ def emit_c_function(module: ir.Module, callee: Any, unpack: Callable[..., Any], 
         builder.ret(I64(failure))
     builder.ret(I64(0) if returned == types.none else CONTEXT.cast(builder, result, returned, types.int64))
     return function
-
-
-def compile_for(function: Any, kinds: tuple[types.Type, ...]) -> Any:
-    function.compile(kinds)
-    return function.overloads[kinds]
 
 
 def address_getter(function: Any) -> Any:

@@ -12,6 +12,7 @@ import sklearn  # noqa: F401  (it loads an OpenMP library)
 from threadpoolctl import ThreadpoolController
 
 from fastkmeans.compiler.jit import Specialized
+from fastkmeans.simd.arrays import round_up
 from fastkmeans.threads import pool
 
 # Costs throughout the package are estimates in CPU cycles on one core.
@@ -30,10 +31,15 @@ def _usable_cores() -> int:
     return int(joblib.cpu_count())
 
 
+def _most_threads() -> int:
+    """More threads than cores would only take turns, and wait for each other."""
+    return _usable_cores()
+
+
 def count_threads(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: None and -1 mean every core that the process may use, -2 all but one, and so on."""
     if n_jobs is not None and n_jobs > 0:
-        return int(n_jobs)
+        return min(int(n_jobs), _most_threads())
     cores = _usable_cores()
     for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         if (limit := os.environ.get(name, "").partition(",")[0].strip()).isdigit():
@@ -42,9 +48,19 @@ def count_threads(n_jobs: int | None) -> int:
     return max(1, cores + 1 + int(n_jobs or -1))
 
 
+def useful_threads(items: range, work: float, least: float) -> int:
+    """How many can share these items, if one repays its part from `least` work on."""
+    return min(len(items), 1 + int(work / least))
+
+
 def interruptible(grain: int, cost: float) -> int:
     """The grain, or fewer items of this cost if so many would keep Ctrl-C waiting."""
     return min(grain, int(CALL_COST / cost) + 1)
+
+
+def even_grain(count: int, most: int, n_jobs: int | None, multiple: int) -> int:
+    """A `multiple`, of up to about `most` items, that gives every thread as many turns."""
+    return round_up(-(-count // round_up(-(-count // most), count_threads(n_jobs))), multiple)
 
 
 _HEAD = struct.Struct("5q")  # of a job; this writes it three times as fast as NumPy does
@@ -78,7 +94,7 @@ class Task:
         if work < least:
             return code(job, args, self._own)
         self._available = self._available or self._new_job()
-        threads, job = min(self._available, len(items), 1 + int(work / least)), self._job
+        threads, job = min(self._available, useful_threads(items, work, least)), self._job
         while self._new_scratch and len(self.scratches) < threads:
             job[pool.STAGE] = pool.HEADER + pool.SLOT * (len(self.scratches) - 1)
             code(job, args, (scratch := self._new_scratch(),))

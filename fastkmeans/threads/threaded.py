@@ -16,10 +16,10 @@ from numba.extending import lower_builtin, models, register_model
 
 from fastkmeans._typing import Longs
 from fastkmeans.compiler.context import CONTEXT
-from fastkmeans.compiler.jit import inlined, kernel
+from fastkmeans.compiler.jit import compile_for, inlined, kernel
 from fastkmeans.simd.memory import FlatArray
 from fastkmeans.simd.vector import I64, Lowering, instruction
-from fastkmeans.threads.native import WORD, compile_for, emit_c_function, emit_call_address
+from fastkmeans.threads.native import WORD, emit_c_function, emit_call_address
 from fastkmeans.threads.pool import ARGUMENTS, BODY, FAILED, FAN_OUT, HELPERS, SLOT, STAGE
 
 

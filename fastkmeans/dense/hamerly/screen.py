@@ -15,7 +15,7 @@ from fastkmeans.dense.screen import Plan, Screen, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.simd.arrays import aligned, round_up
 from fastkmeans.simd.target import LANES
-from fastkmeans.threads.task import THREAD_COST, count_threads, interruptible
+from fastkmeans.threads.task import THREAD_COST, even_grain, interruptible
 
 MAX_GRAIN, MIN_EXPONION_GRAIN = 16384, 4096  # rows that a thread claims at once
 ROWS_PER_BALL = 256  # among those, so that strips stay full when only some rows are stale
@@ -31,8 +31,7 @@ def caches_rows(source: Source, *, int16: bool) -> bool:
 def exponion_grain(source: Source, k: int, cost: float) -> int:
     """How many rows are grouped together: many for each ball, in equal parts for the threads."""
     wanted = interruptible(max(ROWS_PER_BALL * k, MIN_EXPONION_GRAIN), cost)
-    threads = count_threads(source.n_jobs) if source.n * cost > THREAD_COST else 1
-    return round_up(source.n // round_up(source.n // wanted + 1, threads) + 1, STRIP)
+    return even_grain(source.n, wanted, source.n_jobs if source.n * cost > THREAD_COST else 1, STRIP)
 
 
 def count_pivots(k: int) -> int:
@@ -87,7 +86,7 @@ class HamerlyScreen(Screen):
         self._margins = Margins(bounded, has_horizons, expiry, travel, horizons, drifts)
         cached = bool(bounded and usage.passes > 1 and caches_rows(source, int16=int16))
         self._cache, self._first_pass = RowCache(cached, False, _new_codes(n * cached, d, int16=int16)), True
-        grain = round_up(interruptible(min(MAX_GRAIN, n // 24 + 1), cost), STRIP)
+        grain = even_grain(n, interruptible(min(MAX_GRAIN, n // 24 + 1), cost), source.n_jobs, STRIP)
         self._grain = exponion_grain(source, k, cost) if exponion else grain
         self._assign = source.task(assign_by_strips, partial(_new_scratch, d, k, self._grain, int16))
         self._place, self._row_radius = Specialized(place_centers), source.row_radius if int16 else 0.0
@@ -99,7 +98,7 @@ class HamerlyScreen(Screen):
         new_unit = self._place(previous, self._centers, frame, self._row_radius, self._margins)
         if self._margins.has_horizons:
             args = (self._centers, radii, frame.scale, self._margins)
-            self._move_horizons.run(args, range(0, k, LANES), 60 + k * (d + 6) / LANES)
+            self._move_horizons.run(args, range(0, k, 4), 100 + k * (d + 12) / LANES)
         if self._cache.kept:
             self._cache, self._first_pass = RowCache(True, not (new_unit or self._first_pass), self._cache.codes), False
             if not self._cache.filled:

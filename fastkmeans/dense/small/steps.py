@@ -15,7 +15,7 @@ from fastkmeans.data.totals import INERTIAS, SHIFTS, WEIGHTS
 from fastkmeans.data.weights import multiplier
 from fastkmeans.dense.small.memory import DescentScratch, Problem
 from fastkmeans.dense.small.tiles import label_tiles
-from fastkmeans.dense.sums import MAX_REBUILDS, UNCOUNTED, move_stripe, reanchor, summarise_one
+from fastkmeans.dense.sums import MAX_REBUILDS, UNCOUNTED, Share, move_share, reanchor, summarise_one
 from fastkmeans.simd.memory import get, load_where, put, store
 from fastkmeans.simd.ops import fma, lane_numbers, splat, total
 
@@ -48,7 +48,8 @@ def _assign(fit: Fit) -> int:
         return GAVE_UP
     for rebuilds in range(MAX_REBUILDS):
         for stripe in range(sums.entries.shape[0]):
-            moved += move_stripe(problem.rows, problem.weights, problem.labels, sums, stripe, movers) * (rebuilds == 0)
+            joined = move_share(problem.rows, problem.weights, problem.labels, sums, Share(stripe, 0, 0), movers)
+            moved += joined * (rebuilds == 0)
         cancelled = 0
         for c in range(k):
             cancelled += summarise_one(sums, c, fit.centers, fit.means, fit.summary)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastkmeans._typing import Doubles, Floats, Ints
+from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.dense.exact import advance, drift
 from fastkmeans.dense.rows import Rows
@@ -14,6 +14,7 @@ from fastkmeans.simd.memory import append_where, get, load, load_where, lookup, 
 from fastkmeans.simd.ops import bits, lane, lane_numbers, mask_of, maximum, minimum, reinterpret, sqrt
 from fastkmeans.simd.target import LANES
 from fastkmeans.simd.vector import Vec
+from fastkmeans.threads.threaded import claim_ranges, threaded
 
 GROUP_BITS = 16  # groups whose bounds are checked at once, and which share a bit set
 
@@ -46,10 +47,10 @@ def group_end(group: int, groups: Groups) -> int:
     return minimum((group + 1) * groups.size, groups.exact.shape[0])
 
 
-@kernel
-def add_travel(previous: Rows, groups: Groups, scale: float, bounds: GroupBounds) -> None:
+@threaded
+def add_travel(job: Longs, previous: Rows, groups: Groups, scale: float, bounds: GroupBounds) -> None:
     """Add each centre's drift to its own travel, and the largest in each group to that of the group."""
-    for group in range(groups.n_groups):
+    for group, _ in claim_ranges(job):
         largest = 0.0
         for position in range(group * groups.size, group_end(group, groups)):
             c = get(groups.center_ids, position)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastkmeans._typing import Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.rows import Frame, Rows, read_in_frame
+from fastkmeans.dense.rows import Frame, Rows, by_storage, read_in_frame
 from fastkmeans.rounding import (
     CODE_LIMIT,
     INT16_ENTRIES,
@@ -75,7 +75,7 @@ class Panels(NamedTuple):
     points: Floats  # (count, padded d): the centres in the frame, for that
 
 
-@inlined
+@by_storage
 def to_frame(rows: Rows, i: int, frame: Frame, buffer: Floats) -> tuple[Vec, Vec]:
     """Write row i to `buffer`, which holds one padded row. Returns each lane's peak and sum of squares."""
     d = rows.d

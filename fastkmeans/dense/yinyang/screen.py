@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from fastkmeans._typing import Doubles, Ints
-from fastkmeans.compiler.jit import Specialized
 from fastkmeans.dense.rows import Rows, as_rows
 from fastkmeans.dense.screen import Plan, Screen, Usage
 from fastkmeans.dense.source import Source
@@ -15,6 +14,7 @@ from fastkmeans.dense.yinyang.coder import Coder
 from fastkmeans.dense.yinyang.settle import Batch
 from fastkmeans.simd.arrays import aligned, round_up, squared_norms
 from fastkmeans.simd.target import LANES, PANEL, TILE_ROWS
+from fastkmeans.threads.task import even_grain
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
 MAX_SAVED_BOUNDS = 2**21  # in the batch of each thread
@@ -85,22 +85,24 @@ class YinyangScreen(Screen):
             bounded,
             by_center,
             n_lower,
-            upper=np.full(n * bounded, np.inf, np.float32),
-            lower=aligned((n * bounded * n_lower + GROUP_BITS,), np.float32, 0),
+            upper=source.filled(n * bounded, np.float32(np.inf)),
+            lower=source.filled(n * bounded * n_lower + GROUP_BITS, np.float32(0)),
             own_travel=np.zeros(round_up(k, LANES), np.float32),
             group_travel=np.zeros(round_up(n_lower, GROUP_BITS), np.float32),
         )
         # A large batch fills the tiles of groups that few rows need. Without bounds, all tiles are full anyway.
         roomy = max(min(BATCH_BYTES // (4 * depth), MAX_SAVED_BOUNDS // k), 64)
         slots = round_up(min(roomy, 512, n // 8 + 1) if bounded else 48, PANEL)
-        self._grain, self._add_travel = min(4 * slots, round_up(n // 8 + 1, slots)), Specialized(add_travel)
+        self._grain = even_grain(n, min(4 * slots, n // 8 + 1), source.n_jobs, PANEL)
+        self._add_travel, self._travel_cost = source.task(add_travel), size * 3 * source.exact_cost
         self._assign = source.task(assign_by_groups, partial(_new_scratch, self._coder, slots, count * PANEL, size))
 
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
         previous, self._groups = self._groups.exact, Groups(centers, *self._groups[1:])
         self._coder.fill_panels(self._groups.panels, centers, self._groups.center_ids)
         if self._bounds.kept:
-            self._add_travel(as_rows(previous), self._groups, self._coder.source.frame.scale, self._bounds)
+            args = (as_rows(previous), self._groups, self._coder.source.frame.scale, self._bounds)
+            self._add_travel.run(args, range(self._groups.n_groups), self._travel_cost)
 
     def count_settled(self) -> int:
         return sum(scratch.n_settled.item() for scratch in self._assign.scratches)
