@@ -5,42 +5,80 @@ chunks that it would get, and all other time stays as it is. Hand-overs and the 
 """
 
 import argparse
+import ctypes
 import math
 from collections import Counter
-from time import perf_counter
+from time import CLOCK_MONOTONIC, perf_counter
 from typing import Any
 from unittest import mock
 
+import numba
 import numpy as np
 
 from bench.cases import CASES, Case, sweep
 from bench.problem import choose_start
 from bench.tracks import TRACKS
 from fastkmeans import KMeans
-from fastkmeans.threads import task
+from fastkmeans.dense import coasting
+from fastkmeans.threads import pool, task
+from fastkmeans.threads.native import WORD, call_address, fetch_add, peek
 
 OUTSIDE, ROUNDS = "outside kernels", 3
+TICKS_PER_SECOND = 1e9
+clock = ctypes.CDLL(None).clock_gettime
+clock.argtypes, clock.restype = (ctypes.c_int, ctypes.c_int64), ctypes.c_int
+
+
+@numba.cfunc("int64(int64, int64)")
+def timed_call(job: int, scratch: int) -> int:
+    """Stands in for the hand-over to helpers, in a call that is repeated without Python."""
+    times = np.empty((2, 2), np.int64)
+    clock(CLOCK_MONOTONIC, times.ctypes.data)
+    result = call_address(peek(job + pool.BODY * WORD), peek(job + pool.ARGUMENTS * WORD), scratch)
+    clock(CLOCK_MONOTONIC, times.ctypes.data + 2 * WORD)
+    fetch_add(job + pool.POOL * WORD, (times[1, 0] - times[0, 0]) * 10**9 + times[1, 1] - times[0, 1])
+    return result
 
 
 def project(model: KMeans, X: np.ndarray, cores: int) -> Counter[str]:
     """The seconds that each kernel, and all else, would take."""
     seconds: dict[str, float] = Counter()
-    inside = 0.0
+    inside, kept, real_coast = 0.0, {}, coasting.coast
 
-    def run(self: task.Task, args: tuple[Any, ...], items: range, cost: float) -> int:
+    def credit(own: task.Task, items: range, work: float, least: float, elapsed: float) -> None:
         nonlocal inside
-        least = task.THREAD_COST * (1 if self._kernel.code is None else task.AWAKE_FRACTION)
-        useful = task.useful_threads(items, cost * (items.stop - items.start), least)
-        threads = min(task.count_threads(self._n_jobs), useful)
-        task._HEAD.pack_into(self._job, 0, items.start, items.stop, items.step, 0, 0)
-        code, began = self._kernel.resolve((self._job, args, self._own)), perf_counter()
-        result = code(self._job, args, self._own)
-        inside += (elapsed := perf_counter() - began)
-        share = math.ceil(len(items) / threads) * items.step / (items.stop - items.start) if items else 1
-        seconds[self._kernel.function.__name__] += elapsed * min(share, 1)
+        threads = min(task.count_threads(own._n_jobs), task.useful_threads(items, work, least))
+        share = math.ceil(len(items) / threads) * items.step / (items.stop - items.start)
+        seconds[own._kernel.function.__name__] += elapsed * min(share, 1)
+        inside += elapsed
+
+    def run(own: task.Task, args: tuple[Any, ...], items: range, cost: float) -> int:
+        least = task.THREAD_COST * (1 if own._kernel.code is None else task.AWAKE_FRACTION)
+        own.last = task.Call(args, items, cost * (items.stop - items.start))
+        task._HEAD.pack_into(own._job, 0, items.start, items.stop, items.step, 0, 0)
+        code, began = own._kernel.resolve((own._job, args, own._own)), perf_counter()
+        result = code(own._job, args, own._own)
+        credit(own, items, own.last.work, least, perf_counter() - began)
         return result
 
-    with mock.patch.object(task.Task, "run", run), mock.patch.object(task, "_usable_cores", lambda: cores):
+    def keep_call(own: task.Task, real: Any = task.Task.keep_call) -> np.ndarray:
+        job = real(own)
+        job[pool.HELPERS], job[pool.POOL], job[pool.FAN_OUT] = 1, 0, timed_call.address  # its POOL counts ticks
+        kept[job.ctypes.data] = own, job
+        return job
+
+    def coast(calls: np.ndarray, *args: Any) -> tuple[int, int]:
+        result = real_coast(calls, *args)
+        for own, job in map(kept.get, calls.tolist()):
+            least = task.THREAD_COST * task.AWAKE_FRACTION
+            credit(own, own.last.items, own.last.work, least, job[pool.POOL] / TICKS_PER_SECOND)
+        return result
+
+    with (
+        mock.patch.multiple(task.Task, run=run, keep_call=keep_call),
+        mock.patch.object(task, "_usable_cores", lambda: cores),
+        mock.patch.object(coasting, "coast", coast),
+    ):
         began = perf_counter()
         model.set_params(n_jobs=cores).fit(X)
         seconds[OUTSIDE] = perf_counter() - began - inside

@@ -1,6 +1,7 @@
 """Lloyd's algorithm (1982), and the choice among several starts of it."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from fastkmeans._typing import Doubles
 from fastkmeans.algorithms.seeding import Seeds
-from fastkmeans.data.descent import AT_REST, UNCHANGED, Limits, Solution, iterate
+from fastkmeans.data.descent import AT_REST, UNCHANGED, Leeway, Limits, Solution, iterate, reason_to_stop
 from fastkmeans.data.protocol import Data, Run
+from fastkmeans.data.totals import Totals
 
 
 class Settings(NamedTuple):
@@ -27,6 +29,11 @@ class Settings(NamedTuple):
     def limits(self) -> Limits:
         return Limits(int(self.max_iter), float(self.tol), self.stall)
 
+    @property
+    def watched(self) -> bool:
+        """Every iteration must then come through Python as it is made."""
+        return bool(self.verbose or self.tick)
+
 
 class _Descent:
     """The steps of Lloyd's loop for any `Data`."""
@@ -34,12 +41,29 @@ class _Descent:
     def __init__(self, data: Data, seeds: Seeds, settings: Settings) -> None:
         self._data, self._settings, self.run, self.centers = data, settings, data.start(seeds.labels), seeds.centers
         self.history: list[float] = []
+        self._variance, self._ahead = 0.0, deque[tuple[float, float, bool, bool]]()
 
     def step(self, iteration: int) -> tuple[float, float, bool, bool]:
-        totals = self.run.assign(self.centers)
-        self.history.append(totals.inertia)
-        if iteration == 0 and self._settings.tol:  # before a refill reuses the memory of these totals
+        if not self._ahead:
+            self._ahead.append(self._move(iteration, self._assign(iteration)))
+        return self._ahead.popleft()
+
+    def _assign(self, iteration: int) -> Totals:
+        """Make a pass, and any further ones that the back end can make by itself."""
+        totals, settings = self.run.assign(self.centers), self._settings
+        if iteration == 0 and settings.tol:  # before a refill reuses the memory of these totals
             self._variance = self._data.variance(totals)
+        if iteration and not settings.watched:
+            tolerance, passes = float(settings.tol * self._variance), int(settings.max_iter) - iteration - 1
+            leeway = Leeway(passes, tolerance, float(settings.stall), self.history[-1])
+            if coasted := self._data.coast(self.run, totals, leeway):
+                steps, self.centers, totals = coasted
+                self.history += [inertia for inertia, _ in steps]
+                self._ahead += [(*step, True, False) for step in steps]
+        return totals
+
+    def _move(self, iteration: int, totals: Totals) -> tuple[float, float, bool, bool]:
+        self.history.append(totals.inertia)
         full = np.count_nonzero(totals.weights) == len(totals.weights)
         refilled = None if full else self.run.refill(self.centers, np.flatnonzero(totals.weights == 0))
         self.centers, self.shift = (refilled or totals).means, float(np.add.reduce((refilled or totals).shifts))
@@ -55,11 +79,12 @@ class _Descent:
 
 def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
     """Alternate assignment and averaging until the centres rest."""
-    limits, watched = settings.limits, settings.verbose or settings.tick
-    if not watched and (solution := data.descend_at_once(seeds.centers, limits, settings.dtype, False)):
+    limits = settings.limits
+    if not settings.watched and (solution := data.descend_at_once(seeds.centers, limits, settings.dtype, False)):
         return solution
     descent = _Descent(data, seeds, settings)
-    n_iter, reason, tolerance = iterate.py_func(_Descent.step, _Descent.variance, descent, limits)  # type: ignore[attr-defined]
+    parts = _Descent.step, _Descent.variance, reason_to_stop.py_func  # type: ignore[attr-defined]
+    n_iter, reason, tolerance = iterate.py_func(*parts, descent, limits)  # type: ignore[attr-defined]
     if settings.verbose and reason == UNCHANGED:
         print(f"Converged at iteration {n_iter - 1}: strict convergence.")
     elif settings.verbose and reason == AT_REST:

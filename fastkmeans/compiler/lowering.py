@@ -31,7 +31,8 @@ class Lower(lowering.Lower):
             for name in names & single.keys():
                 if not (single[name] < label and single[name] in dominators.get(label, ())):
                     del single[name]
-        self._singly_assigned_vars, self._blk_local_varmap = set(single) - analysis.must_use_alloca(blocks), {}
+        self._singly_assigned_vars = set(single) - analysis.must_use_alloca(blocks)
+        self._blk_local_varmap: dict[str, ir.Value] = {}
 
     def lower_assign(self, kind: Any, statement: Any) -> Any:
         source = statement.value

@@ -9,7 +9,7 @@ from fastkmeans._typing import Doubles
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.data.totals import Totals
 
-AT_LIMIT, UNCHANGED, AT_REST, STALLED = range(4)  # why the loop ended
+AT_LIMIT, UNCHANGED, AT_REST, STALLED = range(4)  # why the loop ended; until its limit, it goes on
 
 
 class Limits(NamedTuple):
@@ -32,28 +32,53 @@ class Solution(NamedTuple):
         return self.totals.inertia
 
 
+class Leeway(NamedTuple):
+    """What lets a back end make passes ahead of the loop, for as long as that is certain to go on."""
+
+    passes: int
+    tolerance: float
+    stall: float
+    before: float  # the inertia of the pass before the last
+
+
+class Coasted(NamedTuple):
+    """After such passes."""
+
+    steps: list[tuple[float, float]]  # the inertia and the shift of those before the last
+    centers: Doubles  # of the last
+    totals: Totals
+
+
+@inlined
+def reason_to_stop(step: tuple[float, float, bool, bool], tolerance: float, stall: float, before: float) -> int:
+    inertia, shift, changed, refilled = step
+    if not changed and not refilled:
+        return UNCHANGED
+    if shift <= tolerance:
+        return AT_REST
+    return STALLED if stall > 0 and not refilled and inertia > before * (1 - stall) else AT_LIMIT
+
+
 @inlined
 def iterate(
     step: Callable[[Any, int], tuple[float, float, bool, bool]],
     variance: Callable[[Any], float],
+    judge: Callable[..., int],
     state: Any,
     limits: Limits,
 ) -> tuple[int, int, float]:
     """Returns the number of iterations, why they ended, and the tolerance.
 
     A step assigns the rows and moves the centres to the means. It returns the inertia before the move, the sum of the
-    squared shifts, whether a label changed, and whether an empty cluster was refilled.
+    squared shifts, whether a label changed, and whether an empty cluster was refilled. The judge is
+    `reason_to_stop`, compiled or not.
     """
     tolerance, before = 0.0, np.inf
     for iteration in range(limits.max_iter):
-        inertia, shift, changed, refilled = step(state, iteration)
+        made = step(state, iteration)
         if iteration == 0 and limits.tol > 0:
             tolerance = limits.tol * variance(state)
-        if not changed and not refilled:
-            return iteration + 1, UNCHANGED, tolerance
-        if shift <= tolerance:
-            return iteration + 1, AT_REST, tolerance
-        if limits.stall > 0 and not refilled and inertia > before * (1 - limits.stall):
-            return iteration + 1, STALLED, tolerance
-        before = inertia
+        if reason := judge(made, tolerance, limits.stall, before):
+            return iteration + 1, reason, tolerance
+        before = made[0]
     return limits.max_iter, AT_LIMIT, tolerance

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fastkmeans._typing import Doubles, Ints, Longs, Result
-from fastkmeans.data.descent import Limits, Solution
+from fastkmeans.data.descent import Coasted, Leeway, Limits, Solution
 from fastkmeans.data.sampling import Guide, Sample, draw_sample
 from fastkmeans.data.totals import Totals
 from fastkmeans.data.weights import weighted_sum
@@ -105,6 +105,10 @@ class Data(Protocol):
 
     def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any], cosine: bool) -> Solution | None:
         """The whole run from these centres, if one compiled call can make it. With `cosine` they keep unit length."""
+        return None
+
+    def coast(self, run: Any, totals: Totals, leeway: Leeway) -> Coasted | None:
+        """Go on from the run's last pass, which gave these totals, without Python. That overwrites its centres."""
         return None
 
     def seeder(self, n_trials: int) -> Seeder: ...

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastkmeans._typing import Doubles, Ints
 from fastkmeans.dense import planner
+from fastkmeans.dense.coasting import Allowance
 from fastkmeans.dense.costs import COSTS
 from fastkmeans.dense.direct import DirectScreen
 from fastkmeans.dense.exact import measure_own
@@ -16,6 +17,7 @@ from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.screen import Plan, Screen, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.screen import YinyangScreen
+from fastkmeans.threads.task import Task
 
 ONE_PASS, NO_RADII = Usage(), np.empty(0)
 
@@ -40,14 +42,14 @@ def _distinct(centers: Doubles) -> Ints | None:
     if len(np.unique(keys)) == len(keys):
         return None
     firsts = {center.tobytes(): c for c, center in reversed(list(enumerate(centers)))}
-    return np.array(sorted(firsts.values()), np.int32)
+    return np.array(sorted(firsts.values()), np.int32) if len(firsts) < len(centers) else None
 
 
 class Assigner:
     """Keeps the labels of a source exact, through the screen that the planner chooses for this usage.
 
-    It makes one pass, unless the usage is iterated, batched or repeated. In an iterated one, the caller must not modify
-    centres that it has passed, and the first labels may be any below k.
+    It makes one pass, unless the usage is iterated, batched or repeated. In an iterated one, the first labels may be
+    any below k.
     """
 
     _screen: Screen
@@ -57,6 +59,7 @@ class Assigner:
         self.labels = np.zeros(source.n, np.int32) if labels is None else labels
         self._plan: Plan | None = None
         self._patience = COSTS.review  # what close calls may waste before the plan is reviewed
+        self._rival_cost, self.unreviewed = COSTS.rival + source.exact_cost, 0
 
     def assign(
         self, centers: Doubles, radii: Doubles = NO_RADII, wanted: Callable[[slice], bool] | None = None
@@ -101,15 +104,22 @@ class Assigner:
             if self._plan is not None:
                 del self._screen  # two sets of bounds would not fit the budget
             self._screen = make_screen(self._source, centers, plan, self._usage)
-        self._plan = plan
+        self._plan, self._usual_settling = plan, self._source.n * plan.cost / 4  # a quarter of a full pass
+
+    def tasks(self) -> list[Task]:
+        return self._screen.tasks()
+
+    def allowance(self) -> Allowance:
+        """For further passes that are made by repeating the tasks' calls. Add their number to `unreviewed`."""
+        usual, counters = self._usual_settling / self._rival_cost, self._screen.counters()
+        besides = self._n_settled + usual + max(self._patience - self._waste, 0) / self._rival_cost
+        return Allowance(np.array([counter.ctypes.data for counter in counters], np.int64), usual, besides)
 
     def _is_too_coarse(self) -> bool:
         """Centres can wander to where a screen no longer separates them. Each review waits longer than the last."""
-        before, self._n_settled = self._n_settled, self._screen.count_settled()
-        if self._n_settled == before or self._plan is None:
-            return False
-        settling = (self._n_settled - before) * (COSTS.rival + self._source.exact_cost)
-        self._waste += max(settling - self._source.n * self._plan.cost / 4, 0)  # a quarter of a full pass is usual
+        before, self._n_settled = self._n_settled, sum(counter.item() for counter in self._screen.counters())
+        passes, self.unreviewed = self.unreviewed + 1, 0
+        self._waste += max((self._n_settled - before) * self._rival_cost - passes * self._usual_settling, 0)
         if self._waste < self._patience:
             return False
         self._patience = 8 * self._waste

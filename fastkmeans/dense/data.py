@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastkmeans._typing import Array, Doubles, Ints, Longs
-from fastkmeans.data.descent import Limits, Solution
+from fastkmeans.data.descent import Coasted, Leeway, Limits, Solution
 from fastkmeans.data.protocol import Access, Data, LocalData, absorb_nearest, pick_farthest
 from fastkmeans.data.sampling import Sample
 from fastkmeans.data.totals import Totals
 from fastkmeans.data.weights import as_multipliers
 from fastkmeans.dense.assigner import Assigner
+from fastkmeans.dense.coasting import Tables, count_passes, repeat_passes
 from fastkmeans.dense.distances import all_distances
 from fastkmeans.dense.exact import measure_own
 from fastkmeans.dense.nearest import nearest_centers
@@ -20,10 +21,11 @@ from fastkmeans.dense.screen import EXPECTED_PASSES, Usage
 from fastkmeans.dense.seeding.seeder import DenseSeeder
 from fastkmeans.dense.small import batch as small
 from fastkmeans.dense.source import Source
-from fastkmeans.dense.sums import RunningSums
+from fastkmeans.dense.sums import CANCELLED, RunningSums
 from fastkmeans.dense.swaps import SwapSearch
 from fastkmeans.lazy import lazy
 from fastkmeans.simd.target import PANEL
+from fastkmeans.threads.task import count_threads
 
 
 class DenseRun:
@@ -45,10 +47,25 @@ class DenseRun:
             # First centres are often single rows, by which many centres would be grouped badly.
             blocks = Assigner(source, Usage(self._passes), labels).assign(centers)
         else:
-            blocks = self._assigner.assign(centers, self._sums.radii, self._sums.is_behind)
+            self._passed = centers, self._sums.radii
+            blocks = self._assigner.assign(*self._passed, self._sums.is_behind)
         for rows in blocks:
             self._sums.update(rows)
         return self._sums.totals(centers)
+
+    def coast(self, totals: Totals, leeway: Leeway) -> Coasted | None:
+        sums, assigner, (centers, radii) = self._sums, self._assigner, self._passed
+        assert sums is not None
+        if not (tasks := assigner.tasks()) or not tasks[0].repeatable or not totals.labels_changed:
+            return None
+        tasks += sums.tasks
+        passes = count_passes(tasks, len(centers), count_threads(self._source.n_jobs), leeway)
+        if not passes or sums.summary[CANCELLED].any() or not totals.weights.all():
+            return None
+        jobs, tables = [task.keep_call() for task in tasks], Tables(centers, radii, totals.means, sums.summary)
+        steps, sums.moved = repeat_passes(jobs, tables, leeway._replace(passes=passes), assigner.allowance())
+        assigner.unreviewed += len(steps)
+        return Coasted(steps, centers, sums.totals(centers))
 
     def own_squares(self, centers: Doubles) -> Doubles:
         """Each row's squared distance to the centre of its label."""
@@ -96,6 +113,9 @@ class DenseData(LocalData):
         if self._may_be_small and small.is_small(self.shape[0], self.shape[1], len(centers)):
             return small.descend_one(self._as_batch(), centers, limits, dtype, cosine)
         return None
+
+    def coast(self, run: DenseRun, totals: Totals, leeway: Leeway) -> Coasted | None:
+        return run.coast(totals, leeway)
 
     def subset(self, sample: Sample) -> "DenseData":
         return self._holding(self._source.gather(sample.indices), sample, self._access)

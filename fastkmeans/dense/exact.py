@@ -4,11 +4,11 @@ import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.rows import Rows, by_storage, read
+from fastkmeans.dense.rows import Rows, by_storage, read, typed_rows
 from fastkmeans.dense.source import Source
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
-from fastkmeans.simd.memory import get, load, put
-from fastkmeans.simd.ops import convert, fma, lane, minimum, numpy_total, splat, split, sqrt
+from fastkmeans.simd.memory import get, load, load_where, put, store_where
+from fastkmeans.simd.ops import convert, fma, lane, lane_numbers, minimum, numpy_total, splat, split, sqrt
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 
@@ -53,9 +53,13 @@ def find_nearest(rows: Rows, i: int, centers: Doubles) -> tuple[float, int]:
 
 
 @inlined
-def drift(previous: Rows, centers: Doubles, c: int, scale: float) -> float:
-    """How far centre c has moved, in the frame."""
-    return sqrt(squared_distance(previous, c, centers, c)) * scale
+def drift(previous: Doubles, centers: Doubles, c: int, scale: float) -> float:
+    """How far centre c has moved, in the frame. `previous` then catches up."""
+    d, distance = centers.shape[1], sqrt(squared_distance(typed_rows(previous), c, centers, c)) * scale
+    for j in range(0, d, 8):
+        inside = lane_numbers(8) < d - j
+        store_where(previous, c * d + j, load_where(centers, c * d + j, inside), inside)
+    return distance
 
 
 @inlined

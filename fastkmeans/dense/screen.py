@@ -6,8 +6,9 @@ open. So every screen gives the same labels, and only the time differs.
 
 from typing import Literal, NamedTuple, Protocol
 
-from fastkmeans._typing import Doubles, Ints
+from fastkmeans._typing import Doubles, Ints, Longs
 from fastkmeans.dense.rows import Rows
+from fastkmeans.threads.task import Task
 
 EXPECTED_PASSES = 20  # of a fit
 
@@ -52,6 +53,10 @@ class Screen(Protocol):
         """Whether any of these rows may change its label. If none may, they need not be read."""
         return True
 
-    def count_settled(self) -> int:
-        """How many float64 distances the close calls have needed so far."""
-        return 0
+    def counters(self) -> list[Longs]:
+        """Each thread's count of the float64 distances that close calls have needed so far."""
+        return []
+
+    def tasks(self) -> list[Task]:
+        """Those of the last pass, in order, if their calls alone make another once the centres have moved in place."""
+        return []

@@ -116,7 +116,9 @@ class Source:
         return self.task(layout.copy_rows)
 
     def task(self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None) -> Task:
-        return Task(kernel, self.n_jobs, new_scratch)
+        task = Task(kernel, self.n_jobs, new_scratch)
+        task.repeatable = self._whole is not None  # otherwise it would keep a block alive
+        return task
 
     def run(
         self,

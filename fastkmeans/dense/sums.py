@@ -52,7 +52,7 @@ from fastkmeans.simd.ops import (
 )
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.native import WORD, fetch_add
-from fastkmeans.threads.task import THREAD_COST, count_threads
+from fastkmeans.threads.task import THREAD_COST, Task, count_threads
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 MAX_STRIPES = 16
@@ -157,16 +157,16 @@ def move_rows(
     labels: Ints,
     sums: Records,
     shares: int,
-    arrivals: Longs,
+    done: Longs,
     movers: Longs,
 ) -> int:
-    """Each stripe has `shares`, a power of two, and counts in `arrivals` those that are done."""
+    """Each stripe has `shares`, a power of two, and counts those that are `done`."""
     moved, stop, cycle = 0, rows.first + rows.values.shape[0], sums.entries.shape[0] * STRIPE_RUN
     for item, _ in claim_ranges(job):
         stripe = item // shares
         moved += move_share(rows, weights, labels, sums, Share(stripe, shares - 1, item & shares - 1), movers)
-        if shares > 1 and fetch_add(arrivals.ctypes.data + stripe * WORD, 1) == shares - 1:
-            put(arrivals, stripe, 0)
+        if shares > 1 and fetch_add(done.ctypes.data + stripe * WORD, 1) == shares - 1:
+            put(done, stripe, 0)
             for run in range(rows.first // cycle * cycle + stripe * STRIPE_RUN, stop, cycle):
                 for first in range(maximum(run, rows.first), minimum(run + STRIPE_RUN, stop), 16):
                     inside = lane_numbers(16) < minimum(run + STRIPE_RUN, stop) - first
@@ -286,13 +286,17 @@ class RunningSums:
         anchors[:, : source.d] = centers
         entries = aligned((stripes, k, width + TALLIES), np.float64, 0)
         self._records = Records(entries, anchors, source.filled(source.n, np.int32(UNCOUNTED)))
-        self._arrivals = np.zeros(stripes, np.int64)
+        self._done = np.zeros(stripes, np.int64)
         self._repaired = repaired
         self._moving = 1.0  # the fraction of rows that the next pass is expected to move
-        self._moved = 0
+        self.moved = 0  # rows of positive weight, since the last totals
         self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
         self._move = source.task(move_rows, lambda: np.empty(2 * STRIPE_RUN, np.int64))
         self._summarise, self._move_cost = source.task(summarise), MOVE_COST + 4 * source.exact_cost + source.read_cost
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [self._move, self._summarise]
 
     def is_behind(self, rows: slice) -> bool:
         return not np.array_equal(self._labels[rows], self._records.counted[rows])
@@ -303,9 +307,9 @@ class RunningSums:
         if len(rows.values) * moving > THREAD_COST:  # each share scans all the stripe's labels
             wanted = min(self._threads / stripes, moving / (4 * SCAN_COST), k / 2)
             shares = 1 << max(math.ceil(wanted) - 1, 0).bit_length()
-        args = (rows, self._weights, self._labels, self._records, shares, self._arrivals)
+        args = (rows, self._weights, self._labels, self._records, shares, self._done)
         cost = len(rows.values) / stripes * (SCAN_COST + moving / shares)
-        self._moved += self._move.run(args, range(stripes * shares), cost)
+        self.moved += self._move.run(args, range(stripes * shares), cost)
 
     @lazy
     def _threads(self) -> int:
@@ -314,7 +318,7 @@ class RunningSums:
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been updated."""
         means, summary = np.empty(centers.shape), np.empty((SUMMARY_ROWS, len(centers)))
-        moved, cost = self._moved, 50 + self._records.entries.size / len(centers) + 3 * centers.shape[1]
+        moved, cost = self.moved, 50 + self._records.entries.size / len(centers) + 3 * centers.shape[1]
         for _ in range(MAX_REBUILDS):
             cancelled = self._summarise.run((self._records, centers, means, summary), range(0, len(centers), 4), cost)
             if cancelled < 0:
@@ -323,8 +327,8 @@ class RunningSums:
                 break
             for rows in self._source.blocks(self.is_behind):
                 self.update(rows)
-        self._moving, self._moved = moved / self._source.n, 0
-        self.radii = summary[RADII]
+        self._moving, self.moved = moved / self._source.n, 0
+        self.summary, self.radii = summary, summary[RADII]
         return as_totals(means, summary, moved > 0)
 
     def absorb(self, centers: Doubles, absorbed: Doubles) -> Totals:

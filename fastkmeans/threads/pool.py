@@ -27,8 +27,9 @@ MAILBOX = 128  # bytes, so that no two share a cache line
 
 # The words of a job. The first three are for `claim_ranges`, and a slot of scratch for each helper follows them all.
 NEXT, STOP, GRAIN, HELPERS, STAGE, FAN_OUT, POOL, POOL_SIZE = range(8)
-BODY, ARGUMENTS, TAKERS, RESULT, FINISHED, LOCK = range(16, 22)
-HEADER, SLOT = 32, 256
+BODY, ARGUMENTS, TAKERS, RESULT, FINISHED, LOCK, START, OWN = range(16, 24)
+SLOT = 256
+COMMON, HEADER = 32, 32 + 2 * SLOT  # between them is room for the arguments of a call that is to be repeated
 FAILED = -(2**52)  # what a thread adds to the result if the kernel raises
 
 # Python's locks and threads are portable, and these functions work without the interpreter.
@@ -119,6 +120,20 @@ def _fan_out(job: int, scratch: int) -> int:
 
 
 _fan_out_address = address_getter(_fan_out)
+
+
+@inlined
+def repeat_call(job: int) -> int:
+    """Make again the call that `Task.keep_call` has kept at this address."""
+    exchange(job + NEXT * WORD, peek(job + START * WORD))
+    own = job + peek(job + OWN * WORD) * WORD
+    if peek(job + HELPERS * WORD):
+        result = call_address(peek(job + FAN_OUT * WORD), job, own)
+    else:
+        result = call_address(peek(job + BODY * WORD), peek(job + ARGUMENTS * WORD), own)
+    if result < FAILED // 2:
+        raise IndexError("a kernel's access is out of bounds")
+    return result
 
 
 @kernel

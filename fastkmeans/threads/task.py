@@ -4,13 +4,14 @@ import functools
 import os
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 import sklearn  # noqa: F401  (it loads an OpenMP library)
 from threadpoolctl import ThreadpoolController
 
+from fastkmeans._typing import Longs
 from fastkmeans.compiler.jit import Specialized
 from fastkmeans.simd.arrays import round_up
 from fastkmeans.threads import pool
@@ -70,8 +71,17 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its thr
     os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    items: range
+    work: float
+
+
 class Task:
     """A `threaded` kernel, with working memory for each thread. Its arguments must keep their types."""
+
+    repeatable = False  # if so, it holds on to its `last` call
+    last: Call
 
     def __init__(
         self, kernel: Callable[..., int], n_jobs: int | None, new_scratch: Callable[[], Any] | None = None
@@ -91,23 +101,46 @@ class Task:
         # A task that runs again is one of a series, which repays waking the helpers.
         least = THREAD_COST if self._kernel.code is None else THREAD_COST * AWAKE_FRACTION
         code, work = self._kernel.resolve((job, args, self._own)), cost * (items.stop - items.start)
+        if self.repeatable:
+            self.last = Call(args, items, work)
         if work < least:
             return code(job, args, self._own)
-        self._available = self._available or self._new_job()
-        threads, job = min(self._available, useful_threads(items, work, least)), self._job
-        while self._new_scratch and len(self.scratches) < threads:
-            job[pool.STAGE] = pool.HEADER + pool.SLOT * (len(self.scratches) - 1)
-            code(job, args, (scratch := self._new_scratch(),))
-            self.scratches.append(scratch)
-        helpers = (*_open_pool(), self._available - 1) if threads > 1 else (0, 0, 0)
+        threads = self._enlist(code, args, useful_threads(items, work, least))
+        job, helpers = self._job, self._helpers(threads)
         stride, result = items.step * threads * max(1, int(CALL_COST / (cost * items.step))), 0
         for start in range(items.start, items.stop, stride):
-            job[: pool.POOL_SIZE + 1] = start, min(start + stride, items.stop), items.step, threads - 1, 0, *helpers
+            job[: pool.POOL_SIZE + 1] = start, min(start + stride, items.stop), items.step, *helpers
             result += code(job, args, self._own)
         return result
+
+    def keep_call(self) -> Longs:
+        """The last call as a job for `repeat_call`. It is valid until this task runs again."""
+        (args, items, work), code = self.last, self._kernel.code
+        assert code is not None
+        threads = self._enlist(code, args, useful_threads(items, work, THREAD_COST * AWAKE_FRACTION))
+        own = pool.HEADER + pool.SLOT * (threads - 1)
+        job = self._job[: own + pool.SLOT].copy()
+        job[: pool.POOL_SIZE + 1] = items.start, items.stop, items.step, *self._helpers(threads)
+        job[pool.START], job[pool.OWN], job[pool.STAGE] = items.start, own, own
+        code(job, args, self._own)
+        return job
+
+    def _enlist(self, code: Callable[..., int], args: tuple[Any, ...], wanted: int) -> int:
+        """Give up to so many threads their working memory, and return their number."""
+        self._available = self._available or self._new_job()
+        threads = min(self._available, wanted)
+        while self._new_scratch and len(self.scratches) < threads:
+            self._job[pool.STAGE] = pool.HEADER + pool.SLOT * (len(self.scratches) - 1)
+            code(self._job, args, (scratch := self._new_scratch(),))
+            self.scratches.append(scratch)
+        return threads
+
+    def _helpers(self, threads: int) -> tuple[int, ...]:
+        """The words of a job from HELPERS to POOL_SIZE."""
+        return (threads - 1, 0, *_open_pool(), self._available - 1) if threads > 1 else (0,) * 5
 
     def _new_job(self) -> int:
         """Returns the number of threads that it has room for."""
         available = min(count_threads(self._n_jobs), pool.MAX_HELPERS + 1)
-        self._job = np.empty(pool.HEADER + pool.SLOT * (available - 1), np.int64)
+        self._job = np.empty(pool.HEADER + pool.SLOT * available, np.int64)
         return available

@@ -20,14 +20,15 @@ from fastkmeans.compiler.jit import compile_for, inlined, kernel
 from fastkmeans.simd.memory import FlatArray
 from fastkmeans.simd.vector import I64, Lowering, instruction
 from fastkmeans.threads.native import WORD, emit_c_function, emit_call_address
-from fastkmeans.threads.pool import ARGUMENTS, BODY, FAILED, FAN_OUT, HELPERS, SLOT, STAGE
+from fastkmeans.threads.pool import ARGUMENTS, BODY, COMMON, FAILED, FAN_OUT, HEADER, HELPERS, SLOT, STAGE
 
 
 def threaded(function: Callable[..., int | None]) -> Callable[..., int]:
     """Compile `function(job, *args, *scratch)` as the kernel `(job, args, scratch)`, which a `Task` runs.
 
     Each thread calls the function with the same job, and the results, if any, are added up. `scratch` holds the
-    calling thread's own arguments. If job[STAGE] is not 0, the kernel only copies them to the helper's slot there.
+    calling thread's own arguments. If job[STAGE] is not 0, the kernel only copies them to the slot there, and the
+    others to the job's header.
     """
     body = inlined(function)
 
@@ -50,7 +51,8 @@ def _emit_launch(
 ) -> ir.Value:
     flat = FlatArray(builder, kind, job)
     common = cgutils.make_anonymous_struct(builder, [job, *cgutils.unpack_tuple(builder, args)])
-    assert CONTEXT.get_abi_sizeof(own.type) <= SLOT * WORD
+    common_size, own_size = (CONTEXT.get_abi_sizeof(part.type) for part in (common, own))
+    assert common_size <= (HEADER - COMMON) * WORD and own_size <= SLOT * WORD
 
     def unpack(inner: ir.IRBuilder, *addresses: ir.Value) -> list[ir.Value]:
         pointers = map(inner.inttoptr, addresses, (common.type.as_pointer(), own.type.as_pointer()))
@@ -60,11 +62,16 @@ def _emit_launch(
         return builder.icmp_signed("!=", flat.get(I64(field)), I64(0))
 
     body = emit_c_function(builder.module, callee, unpack, FAILED)
-    common_at, own_at = (builder.ptrtoint(cgutils.alloca_once_value(builder, part), I64) for part in (common, own))
+    on_stack = [cgutils.alloca_once_value(builder, part) for part in (common, own)]
+    common_at, own_at = (builder.ptrtoint(pointer, I64) for pointer in on_stack)
     result = cgutils.alloca_once_value(builder, I64(0))
     with builder.if_else(is_set(STAGE)) as (staging, running):
         with staging:
-            builder.store(own, builder.bitcast(flat.pointer(flat.get(I64(STAGE)), SLOT), own.type.as_pointer()))
+            kept = flat.pointer(I64(COMMON)), flat.pointer(flat.get(I64(STAGE)))
+            for target, pointer, size in zip(kept, on_stack, (common_size, own_size), strict=True):
+                cgutils.raw_memcpy(builder, target, pointer, I64(size), 1)
+            flat.put(I64(BODY), builder.ptrtoint(body, I64))
+            flat.put(I64(ARGUMENTS), builder.ptrtoint(kept[0], I64))
         with running, builder.if_else(is_set(HELPERS)) as (together, alone):
             with together:
                 flat.put(I64(BODY), builder.ptrtoint(body, I64))

@@ -8,7 +8,7 @@ from fastkmeans._typing import Array, Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.dense.exact import squared_distance
 from fastkmeans.dense.grouping import group_by_label
-from fastkmeans.dense.hamerly.bounds import HamerlyCenters, Margins, list_expired, measure_gaps
+from fastkmeans.dense.hamerly.bounds import FILLED, HamerlyCenters, Margins, RowCache, list_expired, measure_gaps
 from fastkmeans.dense.hamerly.tiles import (
     PACKED,
     STRIP,
@@ -63,14 +63,6 @@ from fastkmeans.threads.threaded import claim_ranges, threaded
 # The radius of Exponion's ball, in distances of a row from the ball's centre. No centre beyond 2 can be nearest
 # (Lemma 10), and the rest leaves the row a margin.
 BALL_RADIUS = 2.125
-
-
-class RowCache(NamedTuple):
-    """All rows as `convert_row` writes them."""
-
-    kept: bool  # otherwise X is read in each pass
-    filled: bool  # otherwise this pass writes them
-    codes: Floats  # (n + 1, entries for d rounded up to CONVERTED)
 
 
 class HamerlyScratch(NamedTuple):
@@ -199,7 +191,7 @@ def _fetch_ahead(table: Array, base: int, order: Ints, start: int, count: int, a
 @inlined
 def _pack_through_codes(rows: Rows, frame: Frame, grid: Grid, cache: RowCache, scratch: HamerlyScratch) -> None:
     codes, code_rows = (cache.codes, scratch.row_ids) if cache.kept else (scratch.codes, scratch.code_rows)
-    for p in range(0 if cache.filled else STRIP):
+    for p in range(0 if get(cache.state, 0) == FILLED else STRIP):
         convert_row(rows, get(scratch.row_ids, p), frame, grid, codes, get(code_rows, p))
     pack_codes(codes, grid.entries.shape[1] if grid.used else rows.d, code_rows, scratch.strip)
 
@@ -216,7 +208,7 @@ def assign_by_strips(
     scratch: HamerlyScratch,
 ) -> int:
     """Label the stale rows, and renew their margins. Returns a positive number if a row is not finite."""
-    exponion, invalid = centers.exponion, 0
+    exponion, filled, invalid = centers.exponion, get(cache.state, 0) == FILLED, 0
     for lo, hi in claim_ranges(job):
         count = list_expired(lo, hi, margins, labels, scratch.stale)
         if exponion:
@@ -231,7 +223,7 @@ def assign_by_strips(
             size = minimum(STRIP, end - first)
             offsets = where(lane_numbers(STRIP) < size, load(order, first, STRIP), get(order, first))
             store(scratch.row_ids, 0, convert(offsets, np.int64) + lo)
-            if cache.filled:
+            if filled:
                 _fetch_ahead(cache.codes, lo, order, first + size, count, not exponion)
             else:
                 _fetch_ahead(rows.values, lo - rows.first, order, first + size, count, not exponion)
@@ -240,7 +232,7 @@ def assign_by_strips(
             else:
                 at_end = lo + get(order, first + size - 1) + PACKED >= rows.first + rows.values.shape[0]
                 pack(rows, frame, scratch.row_ids, scratch.strip, at_end)
-            invalid += _screen_strip(rows, centers, own, size, cache.filled, margins, scratch)
+            invalid += _screen_strip(rows, centers, own, size, filled, margins, scratch)
             if exponion or margins.kept:
                 for p in range(size):
                     i = get(scratch.row_ids, p)

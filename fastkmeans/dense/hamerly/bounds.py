@@ -8,13 +8,14 @@ from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.dense.exact import advance, drift
 from fastkmeans.dense.hamerly.tiles import STRIP, Grid, place_on_grid, point_norm
-from fastkmeans.dense.rows import Frame, Rows
+from fastkmeans.dense.rows import Frame
 from fastkmeans.rounding import FRAME_SLACK, OVERFLOW, OVERFLOW_SQ, UNDERFLOW, difference_slack
 from fastkmeans.simd.memory import append_where, get, load, load_where, lookup, prefetch, put, store, store_where
 from fastkmeans.simd.ops import convert, fma, greatest, lane_numbers, least, maximum, minimum, splat, sqrt, where
 from fastkmeans.simd.target import LANES
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
+EMPTY, FILLING, FILLED = range(3)  # the states of a cache
 HORIZON_RADII = 3.0  # a cluster's horizon lies this many of its radii beyond the nearest other centre
 
 
@@ -25,6 +26,14 @@ class HamerlyCenters(NamedTuple):
     grid: Grid
     listed: Ints  # the centres that rows may meet, padded to STRIP_CENTERS
     exponion: bool  # a row meets only the centres in a ball around that of its label
+
+
+class RowCache(NamedTuple):
+    """All rows as `convert_row` writes them."""
+
+    kept: bool  # otherwise X is read in each pass
+    state: Longs  # (1,)
+    codes: Floats  # (n + 1, entries for d rounded up to CONVERTED)
 
 
 class Margins(NamedTuple):
@@ -40,6 +49,7 @@ class Margins(NamedTuple):
     travel: Floats  # (k rounded up to LANES,): the most that a member's margin can have shrunk since the start
     horizons: Floats  # (k rounded up to LANES,)
     drifts: Floats  # (k rounded up to LANES,): how far each centre moved before this pass
+    previous: Doubles  # (k, d): where they were
 
 
 @inlined
@@ -76,9 +86,11 @@ def measure_gaps(centers: HamerlyCenters, c: int, gaps_sq: Floats) -> None:
         store(gaps_sq, first, sums)
 
 
-@kernel
-def place_centers(previous: Rows, centers: HamerlyCenters, frame: Frame, row_radius: float, margins: Margins) -> bool:
-    """Write the exact centres in their other forms, and their drifts. Returns whether the grid's unit has changed.
+@threaded
+def place_centers(
+    job: Longs, centers: HamerlyCenters, frame: Frame, row_radius: float, cache: RowCache, margins: Margins
+) -> None:
+    """Write the exact centres in their other forms, and their drifts. This is one item, for one thread.
 
     Without horizons, each cluster's travel also grows, by its own drift and the largest of all.
     """
@@ -92,11 +104,15 @@ def place_centers(previous: Rows, centers: HamerlyCenters, frame: Frame, row_rad
         for j in range(d if centers.exponion or margins.has_horizons else 0):
             put(centers.panels, (c // LANES * d + j) * LANES + c % LANES, get(centers.points, c * d + j))
         put(margins.drifts, c, 0)
-        advance(margins.drifts, c, drift(previous, centers.exact, c, frame.scale))
+        advance(margins.drifts, c, drift(margins.previous, centers.exact, c, frame.scale))
         largest = maximum(largest, get(margins.drifts, c))
     for c in range(0 if margins.has_horizons else k):
         advance(margins.travel, c, np.float64(get(margins.drifts, c)) + largest)
-    return centers.grid.used and place_on_grid(centers.points, row_radius, centers.grid)
+    new_unit, state = centers.grid.used and place_on_grid(centers.points, row_radius, centers.grid), get(cache.state, 0)
+    if cache.kept:
+        put(cache.state, 0, FILLING if new_unit or state == EMPTY else FILLED)
+        for i in range(margins.expiry.size if new_unit and state != EMPTY else 0):
+            put(margins.expiry, i, 0)  # every row is stale, and so is written to the cache
 
 
 @inlined

@@ -4,18 +4,25 @@ from functools import partial
 
 import numpy as np
 
-from fastkmeans._typing import Doubles, Floats, Ints
-from fastkmeans.compiler.jit import Specialized
+from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.dense.costs import hamerly_cost
-from fastkmeans.dense.hamerly.assign import HamerlyScratch, RowCache, assign_by_strips
-from fastkmeans.dense.hamerly.bounds import HamerlyCenters, Margins, any_expired, move_horizons, place_centers
+from fastkmeans.dense.hamerly.assign import HamerlyScratch, assign_by_strips
+from fastkmeans.dense.hamerly.bounds import (
+    EMPTY,
+    HamerlyCenters,
+    Margins,
+    RowCache,
+    any_expired,
+    move_horizons,
+    place_centers,
+)
 from fastkmeans.dense.hamerly.tiles import CONVERTED, STRIP, STRIP_CENTERS, Grid
-from fastkmeans.dense.rows import Rows, as_rows
+from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.screen import Plan, Screen, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.simd.arrays import aligned, round_up
 from fastkmeans.simd.target import LANES
-from fastkmeans.threads.task import THREAD_COST, even_grain, interruptible
+from fastkmeans.threads.task import THREAD_COST, Task, even_grain, interruptible
 
 MAX_GRAIN, MIN_EXPONION_GRAIN = 16384, 4096  # rows that a thread claims at once
 ROWS_PER_BALL = 256  # among those, so that strips stay full when only some rows are stale
@@ -83,29 +90,27 @@ class HamerlyScreen(Screen):
         )
         expiry, travel, drifts = (np.zeros(size, np.float32) for size in (n * bounded, padded, padded))
         horizons = np.full(padded, 0 if has_horizons else np.inf, np.float32)
-        self._margins = Margins(bounded, has_horizons, expiry, travel, horizons, drifts)
+        self._margins = Margins(bounded, has_horizons, expiry, travel, horizons, drifts, np.array(centers, order="C"))
         cached = bool(bounded and usage.passes > 1 and caches_rows(source, int16=int16))
-        self._cache, self._first_pass = RowCache(cached, False, _new_codes(n * cached, d, int16=int16)), True
+        self._cache = RowCache(cached, np.array([EMPTY]), _new_codes(n * cached, d, int16=int16))
         grain = even_grain(n, interruptible(min(MAX_GRAIN, n // 24 + 1), cost), source.n_jobs, STRIP)
         self._grain = exponion_grain(source, k, cost) if exponion else grain
         self._assign = source.task(assign_by_strips, partial(_new_scratch, d, k, self._grain, int16))
-        self._place, self._row_radius = Specialized(place_centers), source.row_radius if int16 else 0.0
+        self._place, self._row_radius = source.task(place_centers), source.row_radius if int16 else 0.0
         self._move_horizons = source.task(move_horizons, partial(np.empty, padded, np.float32))
 
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
-        previous, self._centers = as_rows(self._centers.exact), HamerlyCenters(centers, *self._centers[1:])
-        (k, d), frame = centers.shape, self._source.frame
-        new_unit = self._place(previous, self._centers, frame, self._row_radius, self._margins)
+        self._centers, (k, d), frame = HamerlyCenters(centers, *self._centers[1:]), centers.shape, self._source.frame
+        self._place.run((self._centers, frame, self._row_radius, self._cache, self._margins), range(1), k * (20 + d))
         if self._margins.has_horizons:
             args = (self._centers, radii, frame.scale, self._margins)
             self._move_horizons.run(args, range(0, k, 4), 100 + k * (d + 12) / LANES)
-        if self._cache.kept:
-            self._cache, self._first_pass = RowCache(True, not (new_unit or self._first_pass), self._cache.codes), False
-            if not self._cache.filled:
-                self._margins.expiry.fill(0)  # every row is stale, and so is written to the cache
 
-    def count_settled(self) -> int:
-        return sum(scratch.n_settled.item() for scratch in self._assign.scratches)
+    def counters(self) -> list[Longs]:
+        return [scratch.n_settled for scratch in self._assign.scratches]
+
+    def tasks(self) -> list[Task]:
+        return [self._place, *[self._move_horizons] * self._margins.has_horizons, self._assign]
 
     def is_stale(self, rows: slice, labels: Ints) -> bool:
         return any_expired(rows.start, rows.stop, self._margins, labels, self._assign.scratches[0].stale)

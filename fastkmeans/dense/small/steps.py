@@ -10,7 +10,7 @@ import numpy as np
 from fastkmeans._typing import Doubles
 from fastkmeans.compiler.jit import inlined
 from fastkmeans.data.cosine import center_length, project
-from fastkmeans.data.descent import Limits, iterate
+from fastkmeans.data.descent import Limits, iterate, reason_to_stop
 from fastkmeans.data.totals import INERTIAS, SHIFTS, WEIGHTS
 from fastkmeans.data.weights import multiplier
 from fastkmeans.dense.small.memory import DescentScratch, Problem
@@ -112,7 +112,7 @@ def descend(fit: Fit, limits: Limits, float32: bool, published: Doubles) -> int:
             store(anchors, c * anchors.shape[1] + j, load_where(fit.centers, c * d + j, lane_numbers(8) < d - j))
     for i in range(counted.size):
         put(counted, i, UNCOUNTED)
-    n_iter = iterate(_step, _variance, fit, limits)[0]
+    n_iter = iterate(_step, _variance, reason_to_stop, fit, limits)[0]
     for at in range(published.size):
         if float32:
             put(fit.centers, at, np.float32(get(fit.centers, at)))

@@ -7,7 +7,6 @@ import numpy as np
 from fastkmeans._typing import Doubles, Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.dense.exact import advance, drift
-from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.yinyang.codes import Panels
 from fastkmeans.rounding import DOWN, OUTWARD, OVERFLOW_SQ, UP
 from fastkmeans.simd.memory import append_where, get, load, load_where, lookup, prefetch, store
@@ -48,7 +47,7 @@ def group_end(group: int, groups: Groups) -> int:
 
 
 @threaded
-def add_travel(job: Longs, previous: Rows, groups: Groups, scale: float, bounds: GroupBounds) -> None:
+def add_travel(job: Longs, previous: Doubles, groups: Groups, scale: float, bounds: GroupBounds) -> None:
     """Add each centre's drift to its own travel, and the largest in each group to that of the group."""
     for group, _ in claim_ranges(job):
         largest = 0.0

@@ -48,7 +48,7 @@ class Coder:
         self.source, self._int8 = source, int8
         self._padded, self._depth = round_up(source.d, PANEL), -(-source.d // (4 if int8 else 1))
         self.new_buffer = partial(aligned, (self._padded,), np.float32)  # as a method, it would make a cycle
-        self._encode_panels = source.task(encode_panels, self.new_buffer)
+        self.encode_panels = source.task(encode_panels, self.new_buffer)
         kept = bool(int8 and cached and source.n * self._padded <= CACHE_FRACTION * source.budget)
         if kept and source.codes is None:
             codes, cost = self.new_codes(source.n), 30 + source.d / 4 + source.read_cost
@@ -70,4 +70,4 @@ class Coder:
 
     def fill_panels(self, panels: Panels, centers: Doubles, center_ids: Ints) -> None:
         args = (as_rows(centers), center_ids, self.source.frame, panels)
-        self._encode_panels.run(args, range(len(panels.entries)), PANEL * (50 + 1.5 * self.source.d))
+        self.encode_panels.run(args, range(len(panels.entries)), PANEL * (50 + 1.5 * self.source.d))

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from fastkmeans._typing import Doubles, Ints
-from fastkmeans.dense.rows import Rows, as_rows
+from fastkmeans._typing import Doubles, Ints, Longs
+from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.screen import Plan, Screen, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.yinyang.assign import YinyangScratch, assign_by_groups
@@ -14,7 +14,7 @@ from fastkmeans.dense.yinyang.coder import Coder
 from fastkmeans.dense.yinyang.settle import Batch
 from fastkmeans.simd.arrays import aligned, round_up, squared_norms
 from fastkmeans.simd.target import LANES, PANEL, TILE_ROWS
-from fastkmeans.threads.task import even_grain
+from fastkmeans.threads.task import Task, even_grain
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
 MAX_SAVED_BOUNDS = 2**21  # in the batch of each thread
@@ -94,18 +94,22 @@ class YinyangScreen(Screen):
         roomy = max(min(BATCH_BYTES // (4 * depth), MAX_SAVED_BOUNDS // k), 64)
         slots = round_up(min(roomy, 512, n // 8 + 1) if bounded else 48, PANEL)
         self._grain = even_grain(n, min(4 * slots, n // 8 + 1), source.n_jobs, PANEL)
+        self._previous = np.array(centers[: k * bounded], order="C")
         self._add_travel, self._travel_cost = source.task(add_travel), size * 3 * source.exact_cost
         self._assign = source.task(assign_by_groups, partial(_new_scratch, self._coder, slots, count * PANEL, size))
 
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
-        previous, self._groups = self._groups.exact, Groups(centers, *self._groups[1:])
+        self._groups = Groups(centers, *self._groups[1:])
         self._coder.fill_panels(self._groups.panels, centers, self._groups.center_ids)
         if self._bounds.kept:
-            args = (as_rows(previous), self._groups, self._coder.source.frame.scale, self._bounds)
+            args = (self._previous, self._groups, self._coder.source.frame.scale, self._bounds)
             self._add_travel.run(args, range(self._groups.n_groups), self._travel_cost)
 
-    def count_settled(self) -> int:
-        return sum(scratch.n_settled.item() for scratch in self._assign.scratches)
+    def counters(self) -> list[Longs]:
+        return [scratch.n_settled for scratch in self._assign.scratches]
+
+    def tasks(self) -> list[Task]:
+        return [self._coder.encode_panels, self._add_travel, self._assign]
 
     def is_stale(self, rows: slice, labels: Ints) -> bool:
         return any_stale(rows.start, rows.stop, self._bounds, labels, np.empty(LANES, np.int32))
