@@ -303,15 +303,19 @@ def append_where(array: types.Array, size: types.Integer, values: Vec, mask: Vec
     return _on_array(types.intp(array, types.intp, Vec(types.int32, LANES), mask), emit)
 
 
-@instruction
-def prefetch(array: types.Array, offset: types.Integer) -> Lowering:
-    """Ask for a cache line. Any offset is harmless."""
+def _prefetcher(locality: int) -> Any:
+    def function(array: types.Array, offset: types.Integer) -> Lowering:
+        def emit(flat: FlatArray, at: ir.Value) -> None:
+            pointer = flat.builder.bitcast(flat.builder.gep(flat.data, [at]), cgutils.voidptr_t)
+            emit_call(flat.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(locality), I32(1))
 
-    def emit(flat: FlatArray, at: ir.Value) -> None:
-        pointer = flat.builder.bitcast(flat.builder.gep(flat.data, [at]), cgutils.voidptr_t)
-        emit_call(flat.builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+        return _on_array(types.void(array, types.intp), emit)
 
-    return _on_array(types.void(array, types.intp), emit)
+    return instruction(function)
+
+
+# Ask for a cache line, in the L1 cache or in the L2. Any offset is harmless.
+prefetch, prefetch_far = _prefetcher(3), _prefetcher(2)
 
 
 @instruction

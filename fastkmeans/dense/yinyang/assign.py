@@ -26,12 +26,14 @@ from fastkmeans.dense.yinyang.codes import LENGTH, RESIDUAL, STATS, CodeCache, C
 from fastkmeans.dense.yinyang.settle import Batch, bit_set_at, settle
 from fastkmeans.dense.yinyang.tiles import tile_lower_sq, tile_upper_sq
 from fastkmeans.rounding import UNDERFLOW_SQ, UP
+from fastkmeans.simd.arrays import CACHE_LINE
 from fastkmeans.simd.memory import (
     append_where,
     get,
     load,
     pick_rows,
     prefetch,
+    prefetch_far,
     prefetch_row,
     put,
     rows_ahead,
@@ -57,6 +59,7 @@ from fastkmeans.simd.target import LANES, PANEL, TILE_ROWS
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 LOOKAHEAD = 2 * TILE_ROWS  # rows whose codes are on their way from memory
+MAX_BURST = 2**12  # bytes; more requests than a core can have under way would only hold it up
 INFINITY = np.float32(np.inf)
 
 
@@ -69,6 +72,7 @@ class YinyangScratch(NamedTuple):
     slots: Ints  # (slots + PANEL,): the rows that meet one group
     code_rows: Longs  # (slots + PANEL,): where their codes are
     tiles: Floats  # (group size * TILE_ROWS,): the lower bounds of one tile of rows on one group
+    upcoming: Longs  # (2,): the next byte of X to prefetch, and how many to go on by for each tile
     n_settled: Longs  # (1,): about how many distances the close calls have needed
 
 
@@ -138,8 +142,24 @@ def _contend(slot: int, p: int, group: int, low: float, codes: Codes, groups: Gr
 
 
 @inlined
+def _fetch_upcoming(rows: Rows, upcoming: Longs) -> None:
+    """Where every row is encoded in its turn, memory sends the next batch while this one is in the tiles."""
+    at = get(upcoming, 0)
+    for line in range(at, at + get(upcoming, 1), CACHE_LINE):
+        prefetch_far(rows.values, line)
+    put(upcoming, 0, at + get(upcoming, 1))
+
+
+@inlined
 def _meet(
-    group: int, unread: bool, size: int, codes: Codes, groups: Groups, bounds: GroupBounds, scratch: YinyangScratch
+    rows: Rows,
+    group: int,
+    unread: bool,
+    size: int,
+    codes: Codes,
+    groups: Groups,
+    bounds: GroupBounds,
+    scratch: YinyangScratch,
 ) -> None:
     """Run the listed rows through the tile, and renew their bounds on the group.
 
@@ -153,6 +173,7 @@ def _meet(
             prefetch(codes.stats, get(scratch.code_rows, p) * STATS)
         picked, lowest = pick_rows(scratch.code_rows, first, TILE_ROWS), repeat(splat(INFINITY, PANEL), TILE_ROWS)
         for offset in range(0, group_end(group, groups) - start, PANEL):
+            _fetch_upcoming(rows, scratch.upcoming)
             block = tile_lower_sq(codes, picked, groups.panels, (start + offset) // PANEL)
             store(scratch.tiles, offset * TILE_ROWS, block)
             lowest = minimum(block, lowest)
@@ -240,12 +261,16 @@ def assign_by_groups(
                 if not cached:
                     prefetch_row(rows.values, lo + get(scratch.slots, minimum(slot + ahead, count - 1)) - rows.first)
                     encode(rows, i, frame, False, codes, slot, scratch.buffer)
+            if not (cached or bounds.kept):
+                row_bytes = rows.values.shape[1]
+                put(scratch.upcoming, 0, (resume - rows.first) * row_bytes)
+                put(scratch.upcoming, 1, minimum(row_bytes * TILE_ROWS // groups.panels.entries.shape[0], MAX_BURST))
             for turn in range(minimum(groups.n_groups, 2)):  # their own groups, and then the others
                 for slot in range(count * turn):
                     _mark_pending(slot, groups, bounds, batch)
                 for group in range(groups.n_groups):
                     size = _list_rows(group, turn == 0, count, scratch)
-                    _meet(group, turn == 0 and cached, size, codes, groups, bounds, scratch)
+                    _meet(rows, group, turn == 0 and cached, size, codes, groups, bounds, scratch)
             invalid += _settle_close_calls(rows, frame, count, cached, codes, groups, scratch)
             for slot in range(count):
                 _publish(slot, groups, bounds, labels, batch)

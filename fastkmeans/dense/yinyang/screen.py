@@ -60,6 +60,7 @@ def _new_scratch(coder: Coder, slots: int, positions: int, size: int) -> Yinyang
         slots=np.empty(slots + PANEL, np.int32),
         code_rows=np.empty(slots + PANEL, np.int64),
         tiles=aligned((size * TILE_ROWS,), np.float32),
+        upcoming=aligned((8,), np.int64, 0)[:2],
         n_settled=aligned((8,), np.int64, 0)[:1],  # a cache line of its own
     )
 
