@@ -1,11 +1,15 @@
 """`warm_up` compiles all that later calls need."""
 
+from pathlib import Path
+
+import kernels
 import numpy as np
 import pytest
 from processes import PRELUDE, python
 
 import fastkmeans
 from fastkmeans import warmup
+from fastkmeans.simd.target import HAS_INT8_DOT
 
 
 def test_after_warm_up_nothing_is_left_to_compile():
@@ -33,6 +37,49 @@ print(variants() - before)
 )
 def test_warm_up_covers_every_range_of_an_integer_dtype(monkeypatch, dtype, needed):
     used = set()
-    monkeypatch.setattr(warmup, "_warm_up_dtype", lambda native, metrics: used.add(native.char))
+    monkeypatch.setattr(warmup, "_list_steps", lambda natives, _: [lambda: used.update(kind.char for kind in natives)])
     fastkmeans.warm_up([dtype])
     assert used == set(needed)
+
+
+def test_warm_up_reaches_every_kernel():
+    script = """
+import fastkmeans, kernels
+fastkmeans.warm_up(n_jobs=1)
+print(*sorted(kernel.__name__ for kernel in kernels.all_kernels() if not kernel.signatures))
+"""
+    left = python(script, cwd=Path(kernels.__file__).parent).split()
+    assert left == ([] if HAS_INT8_DOT else ["encode_rows", "screen_by_codes"])
+
+
+def test_warm_up_shows_a_bar_and_leaves_the_random_state_alone(monkeypatch, capsys):
+    monkeypatch.setattr(warmup, "_list_steps", lambda *_: [warmup._use_small_fits, warmup._use_others])
+    before = np.random.get_state()[1:3]
+    fastkmeans.warm_up(n_jobs=1, progress=True)
+    assert "3/3" in capsys.readouterr().err
+    np.testing.assert_equal(np.random.get_state()[1:3], before)
+
+
+@pytest.mark.parametrize("options", [{"metrics": ["l1"]}, {"n_jobs": 0}, {"progress": "yes"}])
+def test_a_bad_option_is_refused_at_once(options):
+    with pytest.raises(ValueError, match="warm_up"):
+        fastkmeans.warm_up(**options)
+
+
+def test_a_second_dtype_or_metric_compiles_no_screen():
+    script = """
+import kernels
+def variants():
+    return {(kernel.__name__, signature) for kernel in kernels.all_kernels() for signature in kernel.signatures}
+def fit(dtype, metric):
+    for rows, k in [(X[:100], 3), (X, 50), (X.reshape(-1, 400), 200)]:
+        KMeans(k, max_iter=9, metric=metric, random_state=0).fit((1 + 20 * abs(rows)).astype(dtype))
+fit("float32", "euclidean")
+before = variants()
+for dtype, metric in [("f8", "euclidean"), ("f2", "euclidean"), ("u1", "euclidean"), ("f4", "cosine")]:
+    fit(dtype, metric)
+print(*sorted(name for name, _ in variants() - before))
+"""
+    assert set(python(PRELUDE + script, cwd=Path(kernels.__file__).parent).split()) <= {
+        *("measure_lengths", "project_means", "own_distances", "reanchor_cancelled")  # a few lines each
+    }

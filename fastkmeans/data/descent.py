@@ -78,7 +78,8 @@ def iterate(
         made = step(state, iteration)
         if iteration == 0 and limits.tol > 0:
             tolerance = limits.tol * variance(state)
-        if reason := judge(made, tolerance, limits.stall, before):
+        reason = judge(made, tolerance, limits.stall, before)
+        if reason != AT_LIMIT:
             return iteration + 1, reason, tolerance
         before = made[0]
     return limits.max_iter, AT_LIMIT, tolerance

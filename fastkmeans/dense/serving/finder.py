@@ -15,7 +15,6 @@ from fastkmeans.dense.planner import int8_suits
 from fastkmeans.dense.ranking import SECTION, as_table, new_ranking_scratch
 from fastkmeans.dense.serving import coded, scan, tree
 from fastkmeans.dense.serving.desk import EMPTY_CALL, MAX_COUNT, Call, new_desk
-from fastkmeans.dense.yinyang.coder import int8_usable
 from fastkmeans.rounding import MAX_SCREENED_COLUMNS, MAX_VALUE
 from fastkmeans.simd.arrays import aligned, read_only, round_up
 from fastkmeans.simd.pinned import Pinned
@@ -186,10 +185,8 @@ class Scanner(Finder):
         self._cosine, self._n_jobs = cosine, n_jobs
 
     def _new_crew(self) -> Crew:
-        int8 = int8_usable(self._d)  # no code is made, but the types should be those that are compiled anyway
-        crew = Crew(
-            self._n_jobs, new_scratch := partial(_new_scratch, SCANNED_ROWS, self._k, self._d, self._cosine, int8)
-        )
+        new_scratch = partial(_new_scratch, SCANNED_ROWS, self._k, self._d, self._cosine, True)  # no code is made
+        crew = Crew(self._n_jobs, new_scratch)
         crew.here = Pinned(scan.scan_here, new_scratch(), (tuple(EMPTY_CALL), NO_SINGLES, NO_DOUBLES))
         return crew
 
