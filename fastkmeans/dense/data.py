@@ -56,7 +56,7 @@ class DenseRun:
     def coast(self, totals: Totals, leeway: Leeway) -> Coasted | None:
         sums, assigner, (centers, radii) = self._sums, self._assigner, self._passed
         assert sums is not None
-        if not (tasks := assigner.tasks()) or not tasks[0].repeatable or not totals.labels_changed:
+        if not (tasks := assigner.tasks()) or not tasks[-1].repeatable or not totals.labels_changed:
             return None
         tasks += sums.tasks
         passes = count_passes(tasks, len(centers), count_threads(self._source.n_jobs), leeway)

@@ -115,9 +115,12 @@ class Source:
     def _gather(self) -> Task:
         return self.task(layout.copy_rows)
 
-    def task(self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None) -> Task:
+    def task(
+        self, kernel: Callable[..., int], new_scratch: Callable[[], Any] | None = None, *, repeatable: bool = False
+    ) -> Task:
+        """A pass can be repeated only if it is over one block."""
         task = Task(kernel, self.n_jobs, new_scratch)
-        task.repeatable = self._whole is not None  # otherwise it would keep a block alive
+        task.repeatable = repeatable and self._whole is not None
         return task
 
     def run(

@@ -52,7 +52,7 @@ from fastkmeans.simd.ops import (
 )
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.native import WORD, fetch_add
-from fastkmeans.threads.task import THREAD_COST, Task, count_threads
+from fastkmeans.threads.task import NO_CALL, THREAD_COST, Task, count_threads
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 MAX_STRIPES = 16
@@ -291,8 +291,9 @@ class RunningSums:
         self._moving = 1.0  # the fraction of rows that the next pass is expected to move
         self.moved = 0  # rows of positive weight, since the last totals
         self.radii = np.zeros(k)  # root mean square distances from the means, as of the last totals
-        self._move = source.task(move_rows, lambda: np.empty(2 * STRIPE_RUN, np.int64))
-        self._summarise, self._move_cost = source.task(summarise), MOVE_COST + 4 * source.exact_cost + source.read_cost
+        self._move = source.task(move_rows, lambda: np.empty(2 * STRIPE_RUN, np.int64), repeatable=True)
+        self._summarise = source.task(summarise, repeatable=True)
+        self._move_cost = MOVE_COST + 4 * source.exact_cost + source.read_cost
 
     @property
     def tasks(self) -> list[Task]:
@@ -317,6 +318,7 @@ class RunningSums:
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been updated."""
+        self._summarise.last = NO_CALL  # it would keep the centres of the pass before
         means, summary = np.empty(centers.shape), np.empty((SUMMARY_ROWS, len(centers)))
         moved, cost = self.moved, 50 + self._records.entries.size / len(centers) + 3 * centers.shape[1]
         for _ in range(MAX_REBUILDS):

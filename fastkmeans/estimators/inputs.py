@@ -29,7 +29,7 @@ from fastkmeans.threads.task import count_threads
 KEPT_DTYPES = [np.dtype(code) for code in "dfe?bBhHiIqQ"]
 ELSEWHERE = ("dask", "h5py", "zarr")
 # What a fit holds at its peak, beyond X and the caches: float64 tables of the centres' size, and bytes for each row.
-FIT_TABLES = 9
+FIT_TABLES = 10
 DENSE_ROW_BYTES, SPARSE_ROW_BYTES = 12, 48
 SPARSE_COLUMN_BYTES = 48  # for each thread
 

@@ -77,11 +77,14 @@ class Call(NamedTuple):
     work: float
 
 
+NO_CALL = Call((), range(0), 0.0)
+
+
 class Task:
     """A `threaded` kernel, with working memory for each thread. Its arguments must keep their types."""
 
     repeatable = False  # if so, it holds on to its `last` call
-    last: Call
+    last = NO_CALL
 
     def __init__(
         self, kernel: Callable[..., int], n_jobs: int | None, new_scratch: Callable[[], Any] | None = None

@@ -15,6 +15,7 @@ from fastkmeans.compiler import cache, context, jit, lowering, pipeline
 from fastkmeans.compiler.cache import KernelCache
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.data.weights import Multipliers
+from fastkmeans.progress import progress_bar
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import get
 
@@ -91,3 +92,13 @@ def test_the_fingerprint_tells_apart_what_needs_other_machine_code():
 def test_a_fork_waits_on_the_lock_that_the_compiler_holds():
     with global_compiler_lock:
         assert global_compiler_lock._lock._is_owned()
+
+
+def test_a_bar_says_when_it_waits_for_the_compiler(capsys):
+    with progress_bar(True, "work", 1) as tick:
+        assert "compiling" not in capsys.readouterr().err
+        double = inlined(lambda x: 2 * x)
+        uncached_kernel(lambda x: double(x))(1)
+        assert capsys.readouterr().err.count("compiling") == 1
+        tick()
+    assert "compiling" not in capsys.readouterr().err

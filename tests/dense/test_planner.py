@@ -8,7 +8,7 @@ import pytest
 from screens import SCREENS, avoid_small_fits, plan_for, require
 
 from fastkmeans import KMeans, kmeans_plusplus
-from fastkmeans.dense import assigner, planner, source
+from fastkmeans.dense import assigner, coasting, planner, source
 from fastkmeans.dense.screen import HAMERLY_INT16, ISLANDS, YINYANG_INT8, Plan, Usage
 from fastkmeans.dense.seeding.screens import CodedTrials, StripTrials
 from fastkmeans.dense.seeding.seeder import DenseSeeder
@@ -43,6 +43,7 @@ def script_plans(monkeypatch, kinds):
     monkeypatch.setattr(planner, "plan", scripted)
     monkeypatch.setattr(assigner, "make_screen", recorded)
     monkeypatch.setattr(assigner.Assigner, "_is_too_coarse", lambda _: True)
+    monkeypatch.setattr(coasting, "MIN_PASSES", 10**9)  # every pass is reviewed
     return made
 
 

@@ -143,3 +143,18 @@ def test_helper_threads_take_up_work(monkeypatch):
     monkeypatch.setattr(task.Task, "run", watched)
     KMeans(30, random_state=0, max_iter=20, n_jobs=3).fit(np.random.default_rng(0).random((200_000, 9)))
     assert any(takers)
+
+
+def test_no_more_threads_than_cores(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(task, "_usable_cores", lambda: 4)
+    assert [task.count_threads(n_jobs) for n_jobs in (3, 4, 16)] == [3, 4, 4]
+
+
+@pytest.mark.parametrize("n_jobs", [2, 7, 64])
+@pytest.mark.parametrize(("n", "k"), [(1500, 40), (9000, 40), (9000, 3)])
+def test_threads_that_share_a_stripe_change_no_bit(always_threaded, n, k, n_jobs):
+    X, weights = naive.blobs(n, 70, spread=3), np.arange(n) % 4
+    one, many = (KMeans(k, init=X[:k], max_iter=9, n_jobs=jobs).fit(X, sample_weight=weights) for jobs in (1, n_jobs))
+    np.testing.assert_array_equal(many.cluster_centers_, one.cluster_centers_)
+    np.testing.assert_array_equal(many.inertia_history_, one.inertia_history_)

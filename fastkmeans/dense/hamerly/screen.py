@@ -95,9 +95,10 @@ class HamerlyScreen(Screen):
         self._cache = RowCache(cached, np.array([EMPTY]), _new_codes(n * cached, d, int16=int16))
         grain = even_grain(n, interruptible(min(MAX_GRAIN, n // 24 + 1), cost), source.n_jobs, STRIP)
         self._grain = exponion_grain(source, k, cost) if exponion else grain
-        self._assign = source.task(assign_by_strips, partial(_new_scratch, d, k, self._grain, int16))
-        self._place, self._row_radius = source.task(place_centers), source.row_radius if int16 else 0.0
-        self._move_horizons = source.task(move_horizons, partial(np.empty, padded, np.float32))
+        task = partial(source.task, repeatable=bounded)
+        self._assign = task(assign_by_strips, partial(_new_scratch, d, k, self._grain, int16))
+        self._place, self._row_radius = task(place_centers), source.row_radius if int16 else 0.0
+        self._move_horizons = task(move_horizons, partial(np.empty, padded, np.float32))
 
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
         self._centers, (k, d), frame = HamerlyCenters(centers, *self._centers[1:]), centers.shape, self._source.frame

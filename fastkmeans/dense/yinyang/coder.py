@@ -48,7 +48,7 @@ class Coder:
         self.source, self._int8 = source, int8
         self._padded, self._depth = round_up(source.d, PANEL), -(-source.d // (4 if int8 else 1))
         self.new_buffer = partial(aligned, (self._padded,), np.float32)  # as a method, it would make a cycle
-        self.encode_panels = source.task(encode_panels, self.new_buffer)
+        self.encode_panels = source.task(encode_panels, self.new_buffer, repeatable=True)
         kept = bool(int8 and cached and source.n * self._padded <= CACHE_FRACTION * source.budget)
         if kept and source.codes is None:
             codes, cost = self.new_codes(source.n), 30 + source.d / 4 + source.read_cost

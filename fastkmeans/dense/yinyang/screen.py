@@ -96,8 +96,9 @@ class YinyangScreen(Screen):
         slots = round_up(min(roomy, 512, n // 8 + 1) if bounded else 48, PANEL)
         self._grain = even_grain(n, min(4 * slots, n // 8 + 1), source.n_jobs, PANEL)
         self._previous = np.array(centers[: k * bounded], order="C")
-        self._add_travel, self._travel_cost = source.task(add_travel), size * 3 * source.exact_cost
-        self._assign = source.task(assign_by_groups, partial(_new_scratch, self._coder, slots, count * PANEL, size))
+        task = partial(source.task, repeatable=bounded)
+        self._add_travel, self._travel_cost = task(add_travel), size * 3 * source.exact_cost
+        self._assign = task(assign_by_groups, partial(_new_scratch, self._coder, slots, count * PANEL, size))
 
     def set_centers(self, centers: Doubles, radii: Doubles) -> None:
         self._groups = Groups(centers, *self._groups[1:])
