@@ -170,4 +170,4 @@ def _use_others() -> None:
     KMeans(3, max_iter=2, random_state=0, effort="best").fit(_rows(50, 2))
     choose_k(_rows(50, 2), random_state=0)
     MiniBatchKMeans(2, random_state=0).partial_fit(_rows(99, 9)).partial_fit(_rows(99, 9) + 999)
-    MiniBatchKMeans(1, max_iter=1, batch_size=99, random_state=0).fit(_rows(99, 9))  # a kernel gathers rows this wide
+    MiniBatchKMeans(1, max_iter=1, batch_size=99, random_state=0).fit(_rows(99, 9))

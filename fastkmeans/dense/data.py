@@ -25,7 +25,6 @@ from fastkmeans.dense.sums import CANCELLED, RunningSums
 from fastkmeans.dense.swaps import SwapSearch
 from fastkmeans.lazy import lazy
 from fastkmeans.simd.target import PANEL
-from fastkmeans.threads.task import count_threads
 
 
 class DenseRun:
@@ -59,7 +58,7 @@ class DenseRun:
         if not (tasks := assigner.tasks()) or not tasks[-1].repeatable or not totals.labels_changed:
             return None
         tasks += sums.tasks
-        passes = count_passes(tasks, len(centers), count_threads(self._source.n_jobs), leeway)
+        passes = count_passes(tasks, len(centers), self._source.threads, leeway)
         if not passes or sums.summary[CANCELLED].any() or not totals.weights.all():
             return None
         jobs, tables = [task.keep_call() for task in tasks], Tables(centers, radii, totals.means, sums.summary)

@@ -5,7 +5,7 @@ import numpy as np
 from fastkmeans._typing import Array, Ints, Longs
 from fastkmeans.simd.arrays import CACHE_LINE
 from fastkmeans.simd.memory import get, load, prefetch, prefetch_row, put, rows_ahead, store, store_where
-from fastkmeans.simd.ops import lane_numbers, minimum, splat
+from fastkmeans.simd.ops import lane_numbers, maximum, minimum, splat
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 ROWS_AT_ONCE = 16  # rows that are written together, so that their lines stay in the L1 cache
@@ -27,14 +27,19 @@ def copy_transposed(job: Longs, columns: Array, first: int, out: Array) -> None:
 
 @threaded
 def copy_rows(job: Longs, table: Array, indices: Longs, out: Array) -> None:
-    """Write out[i] = table[indices[i]], for rows of at least CACHE_LINE bytes and indices that are in range."""
+    """Write out[i] = table[indices[i]], for rows of bytes and indices that are in range."""
     width, ahead = table.shape[1], rows_ahead(table)
     for lo, hi in claim_ranges(job):
         for i in range(lo, hi):
             prefetch_row(table, get(indices, minimum(i + ahead, hi - 1)))
-            for j in range(0, width, CACHE_LINE):
-                at = minimum(j, width - CACHE_LINE)
-                store(out, i * width + at, load(table, get(indices, i) * width + at, CACHE_LINE))
+            start = get(indices, i) * width
+            if (hi - i) * width < CACHE_LINE or table.size - start < CACHE_LINE:
+                for j in range(width):
+                    put(out, i * width + j, get(table, start + j))
+            else:  # a narrow row runs on into those that are written next
+                for j in range(0, width, CACHE_LINE):
+                    at = maximum(minimum(j, width - CACHE_LINE), 0)
+                    store(out, i * width + at, load(table, start + at, CACHE_LINE))
 
 
 @threaded

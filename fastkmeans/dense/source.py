@@ -16,9 +16,9 @@ from fastkmeans.dense.rows import Frame, Rows, as_rows
 from fastkmeans.dense.yinyang.codes import Codes
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.lazy import lazy
-from fastkmeans.simd.arrays import CACHE_LINE, aligned, read_only, round_up, squared_norms
+from fastkmeans.simd.arrays import aligned, read_only, round_up, squared_norms
 from fastkmeans.simd.target import PANEL
-from fastkmeans.threads.task import Task
+from fastkmeans.threads.task import THREAD_COST, Task, count_threads
 
 MIN_BUDGET = 256 * 2**20
 BLOCK_BYTES = 8 * 2**20
@@ -97,11 +97,8 @@ class Source:
     def gather_into(self, indices: Longs, out: Array) -> None:
         """The same for many rows of an X that is `in_place`, into memory that the caller reuses."""
         width = self.d * self.dtype.itemsize
-        if width < CACHE_LINE:
-            self.X.take(indices, axis=0, out=out, mode="clip")
-        else:
-            args = (read_only(self.X, np.uint8), np.ascontiguousarray(indices, np.int64), out.view(np.uint8))
-            self._gather.run(args, range(0, len(indices), 2**16 // width + 1), 30 + width / 2)
+        args = (read_only(self.X, np.uint8), np.ascontiguousarray(indices, np.int64), out.view(np.uint8))
+        self._gather.run(args, range(0, len(indices), 2**16 // width + 1), 30 + width / 2)
 
     def filled(self, count: int, value: np.int32 | np.float32) -> Array:
         """An aligned array. Fresh memory is slow to touch, so a large one is left to the threads."""
@@ -110,6 +107,15 @@ class Source:
         out = aligned((count,), np.int32)
         self.task(layout.fill).run((out, int(value.view(np.int32))), range(0, count, FILLED_ALONE // 4), 2)
         return out.view(value.dtype)
+
+    @lazy
+    def threads(self) -> int:
+        return count_threads(self.n_jobs)
+
+    def even_grain(self, most: int, cost: float, multiple: int) -> int:
+        """A `multiple`, of up to about `most` rows of this cost, that gives every thread as many turns."""
+        turns = round_up(-(-self.n // most), self.threads if self.n * cost > THREAD_COST else 1)
+        return round_up(-(-self.n // turns), multiple)
 
     @lazy
     def _gather(self) -> Task:

@@ -19,7 +19,6 @@ from fastkmeans.data.weights import Multipliers, multiplier
 from fastkmeans.dense.rows import Rows, by_storage, read
 from fastkmeans.dense.source import Source
 from fastkmeans.errors import NotFiniteError
-from fastkmeans.lazy import lazy
 from fastkmeans.rounding import CANCELLATION
 from fastkmeans.simd.arrays import aligned, round_up
 from fastkmeans.simd.memory import (
@@ -52,7 +51,7 @@ from fastkmeans.simd.ops import (
 )
 from fastkmeans.simd.vector import Vec
 from fastkmeans.threads.native import WORD, fetch_add
-from fastkmeans.threads.task import NO_CALL, THREAD_COST, Task, count_threads
+from fastkmeans.threads.task import NO_CALL, THREAD_COST, Task
 from fastkmeans.threads.threaded import claim_ranges, threaded
 
 MAX_STRIPES = 16
@@ -306,15 +305,11 @@ class RunningSums:
         """Apply the moves of one block."""
         (stripes, k, _), moving, shares = self._records.entries.shape, self._moving * self._move_cost, 1
         if len(rows.values) * moving > THREAD_COST:  # each share scans all the stripe's labels
-            wanted = min(self._threads / stripes, moving / (4 * SCAN_COST), k / 2)
+            wanted = min(self._source.threads / stripes, moving / (4 * SCAN_COST), k / 2)
             shares = 1 << max(math.ceil(wanted) - 1, 0).bit_length()
         args = (rows, self._weights, self._labels, self._records, shares, self._done)
         cost = len(rows.values) / stripes * (SCAN_COST + moving / shares)
         self.moved += self._move.run(args, range(stripes * shares), cost)
-
-    @lazy
-    def _threads(self) -> int:
-        return count_threads(self._source.n_jobs)
 
     def totals(self, centers: Doubles) -> Totals:
         """The totals after all blocks have been updated."""

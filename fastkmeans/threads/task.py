@@ -13,7 +13,6 @@ from threadpoolctl import ThreadpoolController
 
 from fastkmeans._typing import Longs
 from fastkmeans.compiler.jit import Specialized
-from fastkmeans.simd.arrays import round_up
 from fastkmeans.threads import pool
 
 # Costs throughout the package are estimates in CPU cycles on one core.
@@ -57,11 +56,6 @@ def useful_threads(items: range, work: float, least: float) -> int:
 def interruptible(grain: int, cost: float) -> int:
     """The grain, or fewer items of this cost if so many would keep Ctrl-C waiting."""
     return min(grain, int(CALL_COST / cost) + 1)
-
-
-def even_grain(count: int, most: int, n_jobs: int | None, multiple: int) -> int:
-    """A `multiple`, of up to about `most` items, that gives every thread as many turns."""
-    return round_up(-(-count // round_up(-(-count // most), count_threads(n_jobs))), multiple)
 
 
 _HEAD = struct.Struct("5q")  # of a job; this writes it three times as fast as NumPy does

@@ -22,7 +22,7 @@ from fastkmeans.dense.screen import Plan, Screen, Usage
 from fastkmeans.dense.source import Source
 from fastkmeans.simd.arrays import aligned, round_up
 from fastkmeans.simd.target import LANES
-from fastkmeans.threads.task import THREAD_COST, Task, even_grain, interruptible
+from fastkmeans.threads.task import Task, interruptible
 
 MAX_GRAIN, MIN_EXPONION_GRAIN = 16384, 4096  # rows that a thread claims at once
 ROWS_PER_BALL = 256  # among those, so that strips stay full when only some rows are stale
@@ -38,7 +38,7 @@ def caches_rows(source: Source, *, int16: bool) -> bool:
 def exponion_grain(source: Source, k: int, cost: float) -> int:
     """How many rows are grouped together: many for each ball, in equal parts for the threads."""
     wanted = interruptible(max(ROWS_PER_BALL * k, MIN_EXPONION_GRAIN), cost)
-    return even_grain(source.n, wanted, source.n_jobs if source.n * cost > THREAD_COST else 1, STRIP)
+    return source.even_grain(wanted, cost, STRIP)
 
 
 def count_pivots(k: int) -> int:
@@ -93,7 +93,7 @@ class HamerlyScreen(Screen):
         self._margins = Margins(bounded, has_horizons, expiry, travel, horizons, drifts, np.array(centers, order="C"))
         cached = bool(bounded and usage.passes > 1 and caches_rows(source, int16=int16))
         self._cache = RowCache(cached, np.array([EMPTY]), _new_codes(n * cached, d, int16=int16))
-        grain = even_grain(n, interruptible(min(MAX_GRAIN, n // 24 + 1), cost), source.n_jobs, STRIP)
+        grain = source.even_grain(interruptible(min(MAX_GRAIN, n // 24 + 1), cost), cost, STRIP)
         self._grain = exponion_grain(source, k, cost) if exponion else grain
         task = partial(source.task, repeatable=bounded)
         self._assign = task(assign_by_strips, partial(_new_scratch, d, k, self._grain, int16))

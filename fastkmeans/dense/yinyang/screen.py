@@ -14,7 +14,7 @@ from fastkmeans.dense.yinyang.coder import Coder
 from fastkmeans.dense.yinyang.settle import Batch
 from fastkmeans.simd.arrays import aligned, round_up, squared_norms
 from fastkmeans.simd.target import LANES, PANEL, TILE_ROWS
-from fastkmeans.threads.task import Task, even_grain
+from fastkmeans.threads.task import Task
 
 BATCH_BYTES = 2**18  # of codes, which stay in the L2 cache beside the panels
 MAX_SAVED_BOUNDS = 2**21  # in the batch of each thread
@@ -94,7 +94,7 @@ class YinyangScreen(Screen):
         # A large batch fills the tiles of groups that few rows need. Without bounds, all tiles are full anyway.
         roomy = max(min(BATCH_BYTES // (4 * depth), MAX_SAVED_BOUNDS // k), 64)
         slots = round_up(min(roomy, 512, n // 8 + 1) if bounded else 48, PANEL)
-        self._grain = even_grain(n, min(4 * slots, n // 8 + 1), source.n_jobs, PANEL)
+        self._grain = source.even_grain(min(4 * slots, n // 8 + 1), plan.cost, PANEL)
         self._previous = np.array(centers[: k * bounded], order="C")
         task = partial(source.task, repeatable=bounded)
         self._add_travel, self._travel_cost = task(add_travel), size * 3 * source.exact_cost
