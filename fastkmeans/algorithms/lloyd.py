@@ -35,7 +35,7 @@ class Settings(NamedTuple):
         return bool(self.verbose or self.tick)
 
 
-class _Descent:
+class Descent:
     """The steps of Lloyd's loop for any `Data`."""
 
     def __init__(self, data: Data, seeds: Seeds, settings: Settings) -> None:
@@ -51,8 +51,6 @@ class _Descent:
     def _assign(self, iteration: int) -> Totals:
         """Make a pass, and any further ones that the back end can make by itself."""
         totals, settings = self.run.assign(self.centers), self._settings
-        if iteration == 0 and settings.tol:  # before a refill reuses the memory of these totals
-            self._variance = self._data.variance(totals)
         if iteration and not settings.watched:
             tolerance, passes = float(settings.tol * self._variance), int(settings.max_iter) - iteration - 1
             leeway = Leeway(passes, tolerance, float(settings.stall), self.history[-1])
@@ -64,6 +62,8 @@ class _Descent:
 
     def _move(self, iteration: int, totals: Totals) -> tuple[float, float, bool, bool]:
         self.history.append(totals.inertia)
+        if iteration == 0 and self._settings.tol:  # before a refill reuses the memory of these totals
+            self._variance = self._data.variance(totals)
         full = np.count_nonzero(totals.weights) == len(totals.weights)
         refilled = None if full else self.run.refill(self.centers, np.flatnonzero(totals.weights == 0))
         self.centers, self.shift = (refilled or totals).means, float(np.add.reduce((refilled or totals).shifts))
@@ -76,19 +76,25 @@ class _Descent:
     def variance(self) -> float:
         return self._variance
 
+    def descend(self) -> None:
+        settings, parts = self._settings, (Descent.step, Descent.variance, reason_to_stop.py_func)  # type: ignore[attr-defined]
+        n_iter, reason, tolerance = iterate.py_func(*parts, self, settings.limits)  # type: ignore[attr-defined]
+        if settings.verbose and reason == UNCHANGED:
+            print(f"Converged at iteration {n_iter - 1}: strict convergence.")
+        elif settings.verbose and reason == AT_REST:
+            print(f"Converged at iteration {n_iter - 1}: center shift {self.shift} within tolerance {tolerance}.")
+
+
+def descend_at_once(data: Data, seeds: Seeds, settings: Settings) -> Solution | None:
+    return None if settings.watched else data.descend_at_once(seeds.centers, settings.limits, settings.dtype, False)
+
 
 def lloyd(data: Data, seeds: Seeds, settings: Settings) -> Solution:
     """Alternate assignment and averaging until the centres rest."""
-    limits = settings.limits
-    if not settings.watched and (solution := data.descend_at_once(seeds.centers, limits, settings.dtype, False)):
+    if solution := descend_at_once(data, seeds, settings):
         return solution
-    descent = _Descent(data, seeds, settings)
-    parts = _Descent.step, _Descent.variance, reason_to_stop.py_func  # type: ignore[attr-defined]
-    n_iter, reason, tolerance = iterate.py_func(*parts, descent, limits)  # type: ignore[attr-defined]
-    if settings.verbose and reason == UNCHANGED:
-        print(f"Converged at iteration {n_iter - 1}: strict convergence.")
-    elif settings.verbose and reason == AT_REST:
-        print(f"Converged at iteration {n_iter - 1}: center shift {descent.shift} within tolerance {tolerance}.")
+    descent = Descent(data, seeds, settings)
+    descent.descend()
     return conclude(descent.run, np.asarray(descent.centers).astype(settings.dtype), descent.history)
 
 

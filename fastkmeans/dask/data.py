@@ -27,7 +27,8 @@ from fastkmeans.data.sampling import (
 )
 from fastkmeans.data.totals import Totals, merge_totals
 from fastkmeans.data.weights import ALL_ZERO, check_weights
-from fastkmeans.dense.data import DenseData, DenseRun
+from fastkmeans.dense.data import DenseData
+from fastkmeans.dense.run import DenseRun
 from fastkmeans.lazy import lazy
 
 INLINE_BYTES = 2**22

@@ -82,9 +82,9 @@ class CosineRun:
         labels[self._zero_rows] = 0
         return labels
 
-    def assign(self, centers: Doubles) -> Totals:
+    def assign(self, centers: Doubles, roughly: Callable[[Run, Doubles], Totals] | None = None) -> Totals:
         self._centers = centers if centers is self._means else directions(centers)
-        return self._project(self._run.assign(self._centers))
+        return self._project(roughly(self._run, self._centers) if roughly else self._run.assign(self._centers))
 
     def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
         totals = self._run.refill(self._centers, empty)
@@ -112,6 +112,9 @@ class CosineData(Data):
     def boosts(self, guide: Guide) -> Doubles:
         return self.rows.boosts(Guide(directions(guide.centers), guide.weights, 2 * guide.mean_inertia))
 
+    def own_inertias(self, centers: Doubles) -> Doubles:
+        return self.rows.own_inertias(directions(centers)) / 2
+
     def seed_at_once(self, k: int, n_trials: int, fractions: Doubles) -> Longs | None:
         return self.rows.seed_at_once(k, n_trials, fractions)
 
@@ -125,6 +128,9 @@ class CosineData(Data):
 
     def start(self, labels: Any = None) -> CosineRun:
         return CosineRun(self.rows.start(labels), self.zero_rows)
+
+    def assign_roughly(self, run: CosineRun, centers: Doubles) -> Totals:
+        return run.assign(centers, self.rows.assign_roughly)
 
     def variance(self, totals: Totals) -> float:
         return self.pool(np.array(totals.means[:1])).variance

@@ -80,6 +80,10 @@ class Data(Protocol):
         """`Guide.boosts` of all rows."""
         return guide.boosts(*self.nearest(guide.centers, 1))
 
+    def own_inertias(self, centers: Doubles) -> Doubles:
+        """What each row would add to the inertia at a weight of 1, on the host."""
+        return np.array(self.nearest(centers, 1)[0][:, 0].tolist()) ** 2
+
     def part(self, indices: Longs) -> Sample:
         """These rows with their own weights."""
         return Sample(indices, None if self.weights is None else self.weights[indices])
@@ -106,6 +110,10 @@ class Data(Protocol):
     def descend_at_once(self, centers: Doubles, limits: Limits, dtype: np.dtype[Any], cosine: bool) -> Solution | None:
         """The whole run from these centres, if one compiled call can make it. With `cosine` they keep unit length."""
         return None
+
+    def assign_roughly(self, run: Any, centers: Doubles) -> Totals:
+        """`run.assign` for training, in which a row may go to a centre that is only nearly its nearest."""
+        return run.assign(centers)
 
     def coast(self, run: Any, totals: Totals, leeway: Leeway) -> Coasted | None:
         """Go on from the run's last pass, which gave these totals, without Python. That overwrites its centres."""

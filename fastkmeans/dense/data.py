@@ -8,81 +8,21 @@ from numpy.typing import DTypeLike
 
 from fastkmeans._typing import Array, Doubles, Ints, Longs
 from fastkmeans.data.descent import Coasted, Leeway, Limits, Solution
-from fastkmeans.data.protocol import Access, Data, LocalData, absorb_nearest, pick_farthest
+from fastkmeans.data.protocol import Access, Data, LocalData, absorb_nearest
 from fastkmeans.data.sampling import Sample
 from fastkmeans.data.totals import Totals
 from fastkmeans.data.weights import as_multipliers
 from fastkmeans.dense.assigner import Assigner
-from fastkmeans.dense.coasting import Tables, count_passes, repeat_passes
 from fastkmeans.dense.distances import all_distances
-from fastkmeans.dense.exact import measure_own
 from fastkmeans.dense.nearest import nearest_centers
-from fastkmeans.dense.screen import EXPECTED_PASSES, Usage
+from fastkmeans.dense.run import DenseRun
+from fastkmeans.dense.screen import Usage
 from fastkmeans.dense.seeding.seeder import DenseSeeder
 from fastkmeans.dense.small import batch as small
 from fastkmeans.dense.source import Source
-from fastkmeans.dense.sums import CANCELLED, RunningSums
+from fastkmeans.dense.sums import RunningSums
 from fastkmeans.dense.swaps import SwapSearch
 from fastkmeans.lazy import lazy
-from fastkmeans.simd.target import PANEL
-
-
-class DenseRun:
-    """`labels`, if given, are exact for the first centres."""
-
-    def __init__(self, source: Source, weights: Doubles | None, labels: Ints | None, *, reused: bool) -> None:
-        self._source, self._weights, self._given = source, weights, labels is not None
-        self._passes = EXPECTED_PASSES if reused else 1
-        self.labels = np.zeros(source.n, np.int32) if labels is None else labels
-        self._sums: RunningSums | None = None
-        self._assigner = Assigner(source, Usage(self._passes, iterated=True), self.labels)
-
-    def assign(self, centers: Doubles) -> Totals:
-        source, labels, first = self._source, self.labels, self._sums is None
-        self._sums = self._sums or RunningSums(source, as_multipliers(self._weights), labels, centers)
-        if first and self._given:
-            blocks = source.blocks()
-        elif first and not (self._passes > 1 and len(centers) <= PANEL):
-            # First centres are often single rows, by which many centres would be grouped badly.
-            blocks = Assigner(source, Usage(self._passes), labels).assign(centers)
-        else:
-            self._passed = centers, self._sums.radii
-            blocks = self._assigner.assign(*self._passed, self._sums.is_behind)
-        for rows in blocks:
-            self._sums.update(rows)
-        return self._sums.totals(centers)
-
-    def coast(self, totals: Totals, leeway: Leeway) -> Coasted | None:
-        sums, assigner, (centers, radii) = self._sums, self._assigner, self._passed
-        assert sums is not None
-        if not (tasks := assigner.tasks()) or not tasks[-1].repeatable or not totals.labels_changed:
-            return None
-        tasks += sums.tasks
-        passes = count_passes(tasks, len(centers), self._source.threads, leeway)
-        if not passes or sums.summary[CANCELLED].any() or not totals.weights.all():
-            return None
-        jobs, tables = [task.keep_call() for task in tasks], Tables(centers, radii, totals.means, sums.summary)
-        steps, sums.moved = repeat_passes(jobs, tables, leeway._replace(passes=passes), assigner.allowance())
-        assigner.unreviewed += len(steps)
-        return Coasted(steps, centers, sums.totals(centers))
-
-    def own_squares(self, centers: Doubles) -> Doubles:
-        """Each row's squared distance to the centre of its label."""
-        squares = np.empty(self._source.n)
-        measure_own(self._source, centers, self.labels, squares)
-        return squares
-
-    def refill(self, centers: Doubles, empty: Longs) -> Totals | None:
-        farthest = pick_farthest(self.own_squares(centers), self._weights, len(empty))
-        if not len(farthest):
-            return None
-        assert self._sums is not None
-        kept, self.labels[farthest] = self.labels[farthest], empty[: len(farthest)]
-        for rows in self._source.blocks(self._sums.is_behind):
-            self._sums.update(rows)
-        totals = self._sums.totals(centers)
-        self.labels[farthest] = kept
-        return totals
 
 
 class DenseData(LocalData):
@@ -112,6 +52,9 @@ class DenseData(LocalData):
         if self._may_be_small and small.is_small(self.shape[0], self.shape[1], len(centers)):
             return small.descend_one(self._as_batch(), centers, limits, dtype, cosine)
         return None
+
+    def assign_roughly(self, run: DenseRun, centers: Doubles) -> Totals:
+        return run.assign_roughly(centers)
 
     def coast(self, run: DenseRun, totals: Totals, leeway: Leeway) -> Coasted | None:
         return run.coast(totals, leeway)

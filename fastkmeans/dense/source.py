@@ -162,7 +162,10 @@ class Source:
     @lazy
     def frame(self) -> Frame:
         """The limits on the scale keep it, and its square in float64, within range."""
-        in_float64 = self.dtype == np.float64 or self.factors is not None
+        in_float64 = self.factors is not None
+        if self.dtype == np.float64:  # narrower values get the frame of their own dtype, and so the same codes
+            with np.errstate(over="ignore"):
+                in_float64 |= not np.array_equal(self.probes, self.probes.astype(np.float32))
         origin, narrow_origin = np.zeros(self.d + PANEL), np.zeros(self.d + PANEL, np.float32)
         origin[: self.d], size = locate(self.probes, np.float64 if in_float64 else np.float32)
         if not in_float64:

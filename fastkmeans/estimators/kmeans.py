@@ -12,7 +12,7 @@ from fastkmeans._typing import Random
 from fastkmeans.algorithms.lloyd import Settings, best_of, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import spawn
-from fastkmeans.algorithms.subsample import fit_on_subsample, training_rows
+from fastkmeans.algorithms.subsample import fit_on_subsample, trains_on_all
 from fastkmeans.data.cosine import CosineData
 from fastkmeans.data.descent import Solution
 from fastkmeans.data.numeric import column_names
@@ -223,8 +223,8 @@ class KMeans(Renumberable, Exportable):
         """
         with self._fitting(X) as rows:
             k, n_starts = int(self.n_clusters), self._count_starts(default=10)
-            access = self._access(reused=self.effort != "fast" or rows.shape[0] <= training_rows(k))
-            tables = KEPT_TABLES * ((n_starts > 1) + {"standard": 0, "fast": 1, "best": 4}[self.effort])
+            access = self._access(reused=self.effort != "fast" or trains_on_all(rows.shape[0], k))
+            tables = KEPT_TABLES * ((n_starts > 1) + {"standard": 0, "fast": 2, "best": 4}[self.effort])
             rows, columns = self._columns_to_fit(rows, k, access, tables)
             if self.algorithm == "elkan" and k == 1:
                 message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."

@@ -91,7 +91,7 @@ def test_ties_fall_as_in_the_exact_distance(d):
 
 
 def test_the_usual_fit_makes_no_pass_from_python(monkeypatch):
-    monkeypatch.setattr(lloyd, "_Descent", None)
+    monkeypatch.setattr(lloyd, "Descent", None)
     assert KMeans(5, random_state=0, metric="cosine").fit(naive.blobs(300, 3)).n_iter_ > 1
     X = np.vstack([naive.blobs(300, 3), [1e6] * 3])  # a cluster of one row has its sums made afresh
     assert KMeans(5, random_state=0).fit(X).cluster_sizes_.min() == 1

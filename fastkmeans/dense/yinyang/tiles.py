@@ -44,8 +44,8 @@ def _lower_sq(dots: Vec, codes: Codes, picked: tuple[int, ...], panels: Panels, 
 
 
 @inlined
-def tile_lower_sq(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
-    """Lower bounds on the squared distances from the picked codes to a panel, with PANEL lanes for each."""
+def tile_dots(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
+    """The dot products of the picked codes with a panel, with PANEL lanes for each."""
     depth, dots = panels.entries.shape[1], repeat(splat(np.float32(0), PANEL), picked)
     if codes.int8:
         exact = reinterpret(dots, np.int32)
@@ -60,7 +60,13 @@ def tile_lower_sq(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: 
         for j in range(depth):
             values = repeat(reinterpret(load(panels.entries, (panel * depth + j) * PANEL, PANEL), np.float32), picked)
             dots = fma(reinterpret(spread(codes.entries, picked, j, PANEL), np.float32), values, dots)
-    return _lower_sq(dots, codes, picked, panels, panel)
+    return dots
+
+
+@inlined
+def tile_lower_sq(codes: Codes, picked: tuple[int, ...], panels: Panels, panel: int) -> Vec:
+    """Lower bounds on the squared distances, in the same lanes."""
+    return _lower_sq(tile_dots(codes, picked, panels, panel), codes, picked, panels, panel)
 
 
 @inlined
