@@ -45,7 +45,7 @@ def warm_up(
 
     Parameters
     ----------
-    dtypes : iterable of dtypes, default=(float64, float32, float16, uint8)
+    dtypes : iterable of dtypes, default=(float64, float32, float16, uint8, int8)
         The dtypes of the data that will be clustered. Most kernels serve them all, so leaving some out saves little.
     metrics : iterable of str, default=("euclidean", "cosine")
         The metrics that will be used. The same holds for these.
@@ -94,6 +94,7 @@ def _list_steps(dtypes: list[np.dtype[Any]], metrics: list[str]) -> list[Callabl
         partial(_use_serving, [(20, 2), (5000, 2)]),
         partial(_use_sparse, floats),
         *(partial(_use_dense, dtypes, metrics, d) for d in (2, MIN_INT8_COLUMNS)),
+        _use_shortlists,
         _use_others,
     ]
 
@@ -128,7 +129,7 @@ def _use_serving(shapes: list[tuple[int, int]]) -> None:
 
 
 def _use_one_dimension(dtypes: list[np.dtype[Any]]) -> None:
-    for dtype in (np.float64, *dtypes):
+    for dtype in (FLOATS[0], *dtypes):
         KMeans1D(3).fit(_rows(5000, 1, dtype), sample_weight=_rows(5000, 1)[:, 0])
         KMeans1D(3).fit(_rows(MAX_VALUES, 1, dtype))
 
@@ -162,6 +163,10 @@ def _use_estimator(X: Array, metric: str) -> None:
     far = np.full((3, X.shape[1]), 1e9)
     KMeans(3, max_iter=9, metric=metric, init=far).fit(X)
     KMeans.from_centers(far, metric=metric).transform(X)
+
+
+def _use_shortlists() -> None:
+    KMeans(32, effort="fast", max_iter=2, random_state=0).fit(_rows(MAX_VALUES // 32 + 1, 32))
 
 
 def _use_others() -> None:

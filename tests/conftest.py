@@ -57,7 +57,7 @@ def every_kernel(request):
     """A run with bounds checks says nothing of a kernel that it never reaches."""
     yield
     if request.config.getoption("--every-kernel"):
-        lacking = set() if HAS_INT8_DOT else {"encode_rows", "screen_by_codes"}
+        lacking = set() if HAS_INT8_DOT else {"encode_rows", "screen_by_codes", "encode_listed", "assign_by_lists"}
         assert {kernel.__name__ for kernel in all_kernels() if not kernel.signatures} <= lacking
 
 

@@ -33,7 +33,7 @@ print(variants() - before)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "needed"), [(np.int32, "Bfd"), (np.int16, "Bef"), (np.int8, "Bef"), (bool, "B"), (">f4", "f")]
+    ("dtype", "needed"), [(np.int32, "Bbfd"), (np.int16, "Bbef"), (np.int8, "b"), (bool, "B"), (">f4", "f")]
 )
 def test_warm_up_covers_every_range_of_an_integer_dtype(monkeypatch, dtype, needed):
     used = set()
@@ -49,7 +49,7 @@ fastkmeans.warm_up(n_jobs=1)
 print(*sorted(kernel.__name__ for kernel in kernels.all_kernels() if not kernel.signatures))
 """
     left = python(script, cwd=Path(kernels.__file__).parent).split()
-    assert left == ([] if HAS_INT8_DOT else ["encode_rows", "screen_by_codes"])
+    assert left == ([] if HAS_INT8_DOT else ["assign_by_lists", "encode_listed", "encode_rows", "screen_by_codes"])
 
 
 def test_warm_up_shows_a_bar_and_leaves_the_random_state_alone(monkeypatch, capsys):

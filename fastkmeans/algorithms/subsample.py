@@ -19,9 +19,11 @@ from fastkmeans.data.sampling import Sample
 from fastkmeans.dense.swaps import trial_cost
 
 TRAINING_ROWS_PER_CENTER, MIN_TRAINING_ROWS = 256, 4096  # as in faiss
+CHEAP_ROWS = 2**15  # up to so many, there are half as many again
 SEEDING_ROWS_PER_CENTER = 16
 MAX_FLAT = 48  # centres that are seeded in one go
-PROBED_ROWS, MIN_EVEN_CENTERS = 1024, 32  # fewer are soon seeded with care
+PROBED_ROWS = 1024
+MIN_EVEN_CENTERS, MIN_EVEN_COLUMNS = 32, 16  # with fewer, seeding by distance costs little
 # Of the squared distances to random centres: their deviation over their mean. Embeddings have about 0.2 to 0.3, images
 # 0.5, and clusters that random centres miss well over 1.
 EVEN_SPREAD = 0.6
@@ -41,7 +43,7 @@ class _Training(NamedTuple):
 
 
 def training_rows(k: int) -> int:
-    return max(MIN_TRAINING_ROWS, TRAINING_ROWS_PER_CENTER * k)
+    return max(MIN_TRAINING_ROWS, TRAINING_ROWS_PER_CENTER * k, min(TRAINING_ROWS_PER_CENTER * k * 3 // 2, CHEAP_ROWS))
 
 
 def trains_on_all(n: int, k: int) -> bool:
@@ -91,7 +93,9 @@ def _seed_evenly(plan: _Training, data: Data) -> tuple[Doubles, float] | None:
     Like the next, this also gives the mean inertia above which the seeds must have missed some far rows.
     """
     k, random, short = plan.k, plan.random, Settings(WARM_PASSES, 0.0, plan.settings.dtype)
-    if k < MIN_EVEN_CENTERS or len((drawn := data.sample(k + PROBED_ROWS, random)).indices) < k + PROBED_ROWS // 4:
+    if k < MIN_EVEN_CENTERS or data.shape[1] < MIN_EVEN_COLUMNS:
+        return None
+    if len((drawn := data.sample(k + PROBED_ROWS, random)).indices) < k + PROBED_ROWS // 4:
         return None
     order = random.permutation(len(drawn.indices))
     start, rest = data.take(drawn.indices[order[:k]]), np.sort(order[k:])

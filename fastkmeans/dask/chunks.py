@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from fastkmeans._typing import Array, Doubles, Longs
+from fastkmeans.data.cosine import open_rows
 from fastkmeans.data.numeric import dates_error
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.data.weights import check_weights
@@ -50,14 +51,14 @@ def align_weights(weights: Any, X: da.Array) -> da.Array:
     return weights.rechunk((X.chunks[0],))
 
 
-def open_chunk(X: Any, d: int, weights: Doubles | None, access: Access) -> DenseData:
+def open_chunk(X: Any, d: int, weights: Doubles | None, access: Access) -> Data:
     """Dask does not check that a chunk is what its collection says. netCDF files give masked arrays."""
     if not isinstance(X, np.ndarray) or X.shape[1:] != (d,) or X.dtype.kind not in "fiub":
         found = f"{type(X).__name__} of shape {getattr(X, 'shape', '?')} and dtype {getattr(X, 'dtype', '?')}"
         raise TypeError(f"A chunk of X is not a NumPy array of {d} numeric columns, but a {found}.")
     if np.ma.is_masked(X):
         raise NotFiniteError
-    return DenseData(np.asarray(X), weights, access)
+    return open_rows(DenseData, np.asarray(X), weights, access)
 
 
 def first_bad_values(X: da.Array) -> Sequence[BadValue | None]:

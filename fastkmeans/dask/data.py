@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 from fastkmeans._typing import Array, Doubles, Ints, Longs, Result
 from fastkmeans.capacity import usable_memory
 from fastkmeans.dask.chunks import align_weights, first_rows, map_rows, open_chunk, with_sizes
-from fastkmeans.data.protocol import Access, Data, Seeder, pick_farthest
+from fastkmeans.data.cosine import CosineRun, directions, open_rows
+from fastkmeans.data.protocol import Access, Data, Run, Seeder, pick_farthest
 from fastkmeans.data.sampling import (
     Guide,
     Offer,
@@ -34,6 +35,7 @@ from fastkmeans.lazy import lazy
 INLINE_BYTES = 2**22
 FAN_IN = 8  # totals that one task, or the client, merges
 ROW_BYTES = 24  # that a run holds beyond the caches: labels, sums' labels and bounds
+NO_ROWS = np.empty(0, np.int64)
 Report = tuple[Totals, tuple[int, ...]]  # with checksums of the labels
 
 
@@ -46,7 +48,10 @@ class Shard:
 
     def __init__(self, X: Array, d: int, first_row: int, weights: Array | None, access: Access) -> None:
         self._arguments = (X, d, first_row, weights, access)
-        self._data = open_chunk(X, d, check_weights(weights, len(X), first_row), access)
+        opened: Any = open_chunk(X, d, check_weights(weights, len(X), first_row), access)
+        # Under cosine a run is over the unit rows, since only the merged means can be projected.
+        self._data: DenseData = opened.rows if access.cosine else opened
+        self._opened, self._zero_rows = opened, opened.zero_rows if access.cosine else NO_ROWS
         self._runs: dict[str, DenseRun] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,7 +77,12 @@ class Shard:
 
     def labels(self, token: str, centers: Doubles) -> Ints:
         with self._run_at(token, centers) as (run, _):
-            return run.labels.copy()
+            labels = run.labels.copy()
+        labels[self._zero_rows] = 0
+        return labels
+
+    def zero_rows(self) -> Longs:
+        return self._zero_rows + self._arguments[2]
 
     def farthest(self, token: str, centers: Doubles, count: int) -> Doubles:
         """The largest squared distances of weighted rows from their centres."""
@@ -88,7 +98,7 @@ class Shard:
         return self._data.pool(np.array(center))
 
     def offer(self, size: int, seed: int, guide: Guide | None) -> Offer:
-        data = self._data
+        data = self._opened
         weights = np.ones(data.shape[0]) if data.weights is None else data.weights
         return make_offer(weights, None if guide is None else data.boosts(guide), self._arguments[2], size, seed)
 
@@ -152,8 +162,6 @@ class DaskData(Data):
     weights = None  # they stay with the rows
 
     def __init__(self, X: da.Array, weights: Any, access: Access) -> None:
-        if access.cosine:
-            raise ValueError("metric='cosine' does not take Dask collections: pass a NumPy, Zarr or HDF5 array.")
         self._X, self.shape, self._given_weights = X, X.shape, weights
         self._access = access._replace(n_jobs=access.n_jobs or 1)  # Dask brings the threads
 
@@ -185,6 +193,10 @@ class DaskData(Data):
         keep = access.reused and (on_workers or X.nbytes + budget + ROW_BYTES * len(X) < usable_memory() / 2)
         return list(dask.persist(*shards)) if keep else shards
 
+    @lazy
+    def zero_rows(self) -> Longs:
+        return np.concatenate(self.each(Shard.zero_rows)) if self._access.cosine else NO_ROWS
+
     def tasks(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         # An argument that is a task of its own reaches each worker once, but costs a round of scheduling.
         large = [isinstance(arg, np.ndarray) and arg.nbytes * len(self.shards) > INLINE_BYTES for arg in args]
@@ -196,7 +208,7 @@ class DaskData(Data):
 
     def sample(self, size: int, random: np.random.Generator, guide: Guide | None = None) -> Sample:
         least, most = (1, 1) if self._weights is None else dask.compute(self._weights.min(), self._weights.max())
-        if guide is None and 0 < least == most < np.inf:
+        if guide is None and 0 < least == most < np.inf and not len(self.zero_rows):
             return draw_sample(self.shape[0], None, size, random)
         tasks = self.tasks(Shard.offer, size, draw_seed(random), guide)
         offer = _merge_in_tree(merge_offers, tasks, size)
@@ -211,7 +223,8 @@ class DaskData(Data):
         return _call(_apply, function, picks, sample.weights, self._access._replace(n_jobs=None)).compute()
 
     def take(self, indices: Longs) -> Doubles:
-        return np.asarray(self._sized[indices].compute(), np.float64)
+        rows = np.asarray(self._sized[indices].compute(), np.float64)
+        return directions(rows) if self._access.cosine else rows
 
     def subset(self, sample: Sample) -> Data:
         raise TypeError("The rows of a Dask collection stay on the workers, and this needs them in memory.")
@@ -219,12 +232,12 @@ class DaskData(Data):
     def seeder(self, n_trials: int) -> Seeder:
         raise TypeError("Dask collections are seeded on a sample.")
 
-    def start(self, labels: Any = None) -> DaskRun:
-        return DaskRun(self)
+    def start(self, labels: Any = None) -> Run:
+        return CosineRun(DaskRun(self), NO_ROWS) if self._access.cosine else DaskRun(self)
 
     @property
     def is_weighted(self) -> bool:
-        return self._given_weights is not None
+        return self._given_weights is not None or self._access.cosine  # rows of zeros have no weight
 
     def pool(self, center: Doubles) -> Totals:
         return merge_totals(self.each(Shard.pool, center), center)
@@ -244,4 +257,4 @@ class DaskData(Data):
 
 
 def _apply(function: Callable[[Data], Result], picks: list[Array], weights: Doubles | None, access: Access) -> Result:
-    return function(DenseData(np.concatenate(picks), weights, access))
+    return function(open_rows(DenseData, np.concatenate(picks), weights, access))

@@ -4,14 +4,14 @@ Between unit vectors half the squared distance is 1 - cosine, so the back ends n
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastkmeans._typing import Array, Doubles, Longs
+from fastkmeans._typing import Array, Doubles, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.data.descent import Limits, Solution
-from fastkmeans.data.protocol import Access, Data, Run, Seeder
+from fastkmeans.data.protocol import Access, Data, LocalData, Run, Seeder
 from fastkmeans.data.sampling import Guide, Sample
 from fastkmeans.data.totals import INERTIAS, SHIFTS, WITHIN_SS, Totals, as_totals
 from fastkmeans.simd.arrays import read_only
@@ -43,6 +43,14 @@ def directions(centers: Doubles) -> Doubles:
     if not lengths.all():
         raise ValueError(f"Centre {lengths.argmin()} is zero, and metric='cosine' needs a direction.")
     return centers / lengths[:, None]
+
+
+def mean_directions(means: Doubles) -> Doubles:
+    """A mean that has cancelled to nothing points along the first column, until rows give it another direction."""
+    measure_lengths(read_only(means), lengths := np.empty(len(means)))
+    units = means / np.where(lost := lengths < CANCELLED, np.inf, lengths)[:, None]
+    units[lost, 0] = 1
+    return units
 
 
 @inlined
@@ -78,6 +86,8 @@ class CosineRun:
 
     @property
     def labels(self) -> Any:
+        if not len(self._zero_rows):
+            return self._run.labels
         labels = self._run.labels + 0  # a copy, of an array or a tensor
         labels[self._zero_rows] = 0
         return labels
@@ -142,6 +152,25 @@ class CosineData(Data):
         labels = self.rows.predict(directions(centers))
         labels[self.zero_rows] = 0
         return labels
+
+    def measure(self, centers: Doubles) -> tuple[Ints, Doubles]:
+        """For mini-batches, whose centres are running means of unit rows. The squares are twice 1 - cosine."""
+        labels, squares = cast(LocalData, self.rows).measure(mean_directions(centers))
+        labels[self.zero_rows] = 0
+        return labels, squares
+
+    def measurer(self) -> Callable[[Doubles], tuple[Ints, Doubles]]:
+        return self.measure
+
+    def absorb(self, labels: Ints, centers: Doubles, absorbed: Doubles) -> Totals:
+        return cast(LocalData, self.rows).absorb(labels, centers, absorbed)
+
+    def stepper(self, size: int) -> Callable[[Sample, Doubles, Doubles], tuple[Ints, Totals]]:
+        def step(drawn: Sample, centers: Doubles, absorbed: Doubles) -> tuple[Ints, Totals]:
+            batch = cast(LocalData, self.rows).subset(drawn)
+            return (labels := batch.predict(mean_directions(centers))), batch.absorb(labels, centers, absorbed)
+
+        return step
 
     def distances(self, centers: Doubles, dtype: Any) -> Any:
         return self._as_cosine(self.rows.distances(directions(centers), dtype))

@@ -14,6 +14,7 @@ from fastkmeans.data.frame import FAR_ROW
 from fastkmeans.dense.distances import all_distances
 from fastkmeans.dense.rows import Rows
 from fastkmeans.dense.screen import Screen
+from fastkmeans.dense.shards import as_readable
 from fastkmeans.dense.source import Source
 from fastkmeans.rounding import FLOAT64_SLACK
 
@@ -53,6 +54,6 @@ class IslandScreen(Screen):
                     labels[block][members] = near[self._new_assigner(part).label(self._centers[near])]
 
     def _open(self, values: Doubles, factors: Doubles | None) -> Source:
-        part = Source(values, self._source.n_jobs, reused=False, factors=factors)
+        part = Source(as_readable(values), self._source.n_jobs, reused=False, factors=factors)
         part.is_island = True
         return part

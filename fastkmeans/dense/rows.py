@@ -9,19 +9,19 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 from numba.core import cgutils
 
 from fastkmeans._typing import Array, Doubles, Floats, Function
 from fastkmeans.compiler.context import CONTEXT
 from fastkmeans.compiler.jit import compile_for, inlined
-from fastkmeans.dense.dtypes import NATIVE
+from fastkmeans.dense.dtypes import STORED
 from fastkmeans.simd.arrays import read_only
 from fastkmeans.simd.memory import FlatArray
 from fastkmeans.simd.target import HAS_FLOAT16
 from fastkmeans.simd.vector import I32, I64, Lowering, Vec, emit_convert, emit_join, emit_splat, instruction
 
-FLOAT64, FLOAT32 = (NATIVE.index(np.dtype(dtype)) for dtype in (np.float64, np.float32))
+FLOAT64, FLOAT32, FLOAT16, UINT8, INT8, BRAIN_FLOAT16 = range(len(STORED))
 SCALED = 8  # added to the storage of rows that have factors
 NO_FACTORS = np.empty(0)
 Finish = Callable[[ir.Value, types.Float], ir.Value]
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     values: Array  # read-only and C-contiguous, with the bytes of a row in each row
     first: int  # the number of values[0]
     d: int
-    storage: int | None  # the dtype's place in NATIVE; None if `values` has that dtype itself, and there are no factors
+    storage: int | None  # the dtype's place in STORED; None if `values` has that dtype itself, and there are no factors
     factors: Doubles | None  # by row number: what each row is multiplied by as it is read
 
 
@@ -49,7 +49,7 @@ class Frame(NamedTuple):
 
 
 def as_rows(values: Array, first: int = 0, factors: Doubles | None = None) -> Rows:
-    storage = NATIVE.index(values.dtype) + SCALED * (factors is not None)
+    storage = STORED.index(values.dtype) + SCALED * (factors is not None)
     return Rows(
         read_only(values, np.uint8), first, values.shape[1], storage, NO_FACTORS if factors is None else factors
     )
@@ -135,7 +135,7 @@ class _Reader:
 
         def narrow(codes: list[int]) -> ir.Value:
             if len(codes) == 1:
-                return self._load_as(NATIVE[codes[0]])
+                return self._load_as(codes[0], code)
             return _emit_choice(builder, is_code(code, codes[0]), lambda: narrow(codes[:1]), lambda: narrow(codes[1:]))
 
         def scaled(block: ir.Value, dtype: types.Float) -> ir.Value:
@@ -147,22 +147,29 @@ class _Reader:
             unscaled = builder.icmp_signed("<", self._storage, I64(SCALED))
             return _emit_choice(builder, unscaled, lambda: finish(block, dtype), lambda: scaled(block, dtype))
 
-        others = [number for number in range(len(NATIVE)) if number != FLOAT64]
         return _emit_choice(
             builder,
             is_code(code, FLOAT64),
-            lambda: conclude(self._load_as(NATIVE[FLOAT64]), double),
-            lambda: conclude(narrow(others), single),
+            lambda: conclude(self._load_as(FLOAT64, code), double),
+            lambda: conclude(narrow([FLOAT32, FLOAT16, BRAIN_FLOAT16, UINT8]), single),
         )
 
     def _load(self, flat: FlatArray) -> ir.Value:
         return emit_join(self._builder, [flat.load(at, self.width, self._mask) for at in self._offsets])
 
-    def _load_as(self, dtype: np.dtype[Any]) -> ir.Value:
-        if dtype == np.float16:
-            return _emit_from_float16(self._builder, self._load(self._flat.view(types.uint16)))
-        block = self._load(self._flat.view(kind := from_dtype(dtype)))
-        return block if dtype.kind == "f" else emit_convert(self._builder, block, kind, types.float32)
+    def _load_as(self, case: int, code: ir.Value) -> ir.Value:
+        builder = self._builder
+        kind = {FLOAT64: types.float64, FLOAT32: types.float32, UINT8: types.uint8}.get(case, types.uint16)
+        block = self._load(self._flat.view(kind))
+        if case == FLOAT16:
+            return _emit_from_float16(builder, block)
+        if case in (FLOAT64, FLOAT32):
+            return block
+        lanes, words = block.type.count, emit_convert(builder, block, kind, types.int32)
+        if case == BRAIN_FLOAT16:
+            return builder.bitcast(builder.shl(words, words.type([16] * lanes)), ir.VectorType(ir.FloatType(), lanes))
+        sign = emit_splat(builder, builder.select(builder.icmp_signed("==", code, I64(INT8)), I32(128), I32(0)), lanes)
+        return emit_convert(builder, builder.sub(builder.xor(words, sign), sign), types.int32, types.float32)
 
 
 def _count_lanes(i: types.Type, lanes: types.Type) -> int:

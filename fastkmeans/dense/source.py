@@ -11,8 +11,9 @@ from fastkmeans.data.frame import locate, scale_for, take_probes
 from fastkmeans.data.protocol import POTENTIAL_BLOCK
 from fastkmeans.dense import layout
 from fastkmeans.dense.costs import COSTS, exact_cost
-from fastkmeans.dense.dtypes import NATIVE, is_mapped, narrowest_native
+from fastkmeans.dense.dtypes import BFLOAT16, NATIVE, is_mapped, narrowest_native
 from fastkmeans.dense.rows import Frame, Rows, as_rows
+from fastkmeans.dense.shards import Shards, as_readable
 from fastkmeans.dense.yinyang.codes import Codes
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.lazy import lazy
@@ -31,7 +32,7 @@ class Source:
 
     A native array is read in place. Any other is converted once if it is to be read again and that makes it no
     wider, with the copy paid from the budget, and otherwise a block at a time on every pass. Zarr and HDF5 arrays,
-    and memory maps that do not fit in memory, are streamed: always read a block at a time.
+    and memory maps that do not fit in memory, are streamed: always read a block at a time. `Shards` count as arrays.
     """
 
     def __init__(
@@ -39,9 +40,11 @@ class Source:
     ) -> None:
         self.X, self.n_jobs, self.factors = X, n_jobs, factors
         self.n, self.d = X.shape
-        self.nbytes, in_numpy = self.n * self.d * X.dtype.itemsize, isinstance(X, np.ndarray)
-        large_map = self.nbytes > BLOCK_BYTES and is_mapped(X)
-        self.streamed = not in_numpy or (large_map and self.nbytes > usable_memory() / 2)
+        in_numpy, self._shards = isinstance(X, np.ndarray), X if isinstance(X, Shards) else None
+        stored = X.stored_dtype if self._shards else X.dtype
+        self.nbytes = self.n * self.d * stored.itemsize
+        large_map = self.nbytes > BLOCK_BYTES and (X.mapped if self._shards else is_mapped(X))
+        self.streamed = not (in_numpy or self._shards) or (large_map and self.nbytes > usable_memory() / 2)
         if memory is None and self.streamed:
             memory = min(max(self.nbytes // 2, MIN_BUDGET), usable_memory() // 8)
         self.budget = max(self.nbytes, MIN_BUDGET) if memory is None else memory
@@ -49,11 +52,13 @@ class Source:
         self.is_island = False  # if so, it is not split into islands again
         self._whole: Rows | None = None
         self.in_place = in_numpy and X.dtype in NATIVE and X.flags.c_contiguous and X.flags.aligned
-        self.dtype = X.dtype if self.in_place else narrowest_native(X)
+        self.dtype = stored if self.in_place or stored == BFLOAT16 else narrowest_native(X)
         byte_cost = COSTS.memory_byte if self.nbytes > COSTS.cached_bytes else COSTS.cached_byte
         self.exact_cost, self.read_cost = exact_cost(self.d), self.d * self.dtype.itemsize * byte_cost  # of one row
-        size = 0 if self.in_place else self.n * self.d * self.dtype.itemsize
-        if not self.streamed and (size <= BLOCK_BYTES or (reused and size <= min(self.nbytes, self.budget))):
+        spans = X.spans() if self._shards else [(0, self.n, self.in_place)]
+        self._spans, size = spans, 0 if spans == [(0, self.n, True)] else self.n * self.d * self.dtype.itemsize
+        converted = reused and size <= min(self.nbytes, self.budget) and not any(viewed for *_, viewed in spans)
+        if not self.streamed and (size <= BLOCK_BYTES or converted):
             self._whole = self._read(slice(0, self.n))
             self.budget -= size
 
@@ -66,7 +71,7 @@ class Source:
             args = (read_only(X.T, bits), rows.start, values.view(bits))
             self.task(layout.copy_transposed).run(args, range(0, len(values), 512), 2 * self.d)
         else:
-            values = np.require(X[rows], self.dtype, ("C", "A"))
+            values = np.require(X.stored(rows) if self._shards else X[rows], self.dtype, ("C", "A"))
         return as_rows(values, rows.start, self.factors)
 
     def _slices(self) -> Iterator[slice]:
@@ -75,7 +80,9 @@ class Source:
         step = round_up(BLOCK_BYTES * (4 if self.streamed else 1) // row_bytes + 1, POTENTIAL_BLOCK)
         if chunks := getattr(self.X, "chunks", None):
             step = min(round_up(step, chunks[0]), max(step, self.budget // 2 // row_bytes))
-        return (slice(start, min(start + step, self.n)) for start in range(0, self.n, step))
+        for first, end, viewed in self._spans:
+            size = end - first if viewed and not self.streamed else step
+            yield from (slice(start, min(start + size, end)) for start in range(first, end, size))
 
     def blocks(self, wanted: Callable[[slice], bool] | None = None) -> Iterator[Rows]:
         """All rows, but for blocks that are not `wanted` and would have to be fetched."""
@@ -85,6 +92,8 @@ class Source:
 
     def gather(self, indices: Longs) -> Array:
         """A copy of these rows, in X's dtype."""
+        if self._shards:
+            return as_readable(self._shards.stored(indices))
         if isinstance(self.X, np.ndarray):
             return np.asarray(self.X.take(indices, axis=0) if self.in_place else self.X[indices])
         out = np.empty((len(indices), self.d), self.X.dtype)

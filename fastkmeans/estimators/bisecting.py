@@ -140,7 +140,8 @@ class BisectingKMeans(Renumberable, Exportable):
         """
         with self._fitting(X) as rows:
             access, random = self._access(reused=True), make_random(self.random_state)
-            rows, columns = self._columns_to_fit(require_in_memory(rows, "BisectingKMeans"), self.n_clusters, access)
+            require_in_memory(rows, "BisectingKMeans", joined=False)
+            rows, columns = self._columns_to_fit(rows, self.n_clusters, access)
             data = open_data(rows, sample_weight, access)
             settings = Settings(self.max_iter, self.tol * rows.shape[1], np.dtype(np.float64), bool(self.verbose))
 

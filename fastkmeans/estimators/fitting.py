@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -21,6 +22,7 @@ from fastkmeans.estimators.inputs import (
     check_rows,
     is_lazy,
     like_rows,
+    open_data,
 )
 from fastkmeans.estimators.locating import locating
 from fastkmeans.estimators.parameters import RULES, Rule, check_parameters, is_array_like
@@ -104,6 +106,18 @@ class CenterFitter(Clusterer):
         rows, columns = drop_empty_columns(rows) if isinstance(self.init, str) else (rows, Columns(None, rows.shape[1]))
         check_room(rows, k, access, tables, columns.width)
         return rows, columns
+
+    @staticmethod
+    def _open_to_fit(rows: Any, sample_weight: ArrayLike | None, access: Access) -> Data:
+        data = open_data(rows, sample_weight, access)
+        if data.weights is not None and not data.weights.any():
+            raise ValueError("Every row of positive weight is zero, and metric='cosine' needs a direction.")
+        return data
+
+    def _record_zero_rows(self, data: Data) -> None:
+        self.__dict__.pop("zero_rows_", None)
+        if self.metric == "cosine":
+            self.zero_rows_ = data.zero_rows  # type: ignore[attr-defined]
 
     def _publish(self, solution: Solution, rows: Any, columns: Columns | None = None) -> None:
         warn_if_too_few(int(np.count_nonzero(solution.totals.weights)), len(solution.centers))

@@ -19,7 +19,7 @@ from fastkmeans.pickling import Versioned
 from fastkmeans.simd.arrays import aligned, read_only
 
 
-def check_width(rows: Any, centers: Doubles) -> None:
+def check_width(rows: Any, centers: Array) -> None:
     if rows.shape[1] != centers.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but cluster_centers_ has {centers.shape[1]}.")
 

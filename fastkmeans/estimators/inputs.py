@@ -20,7 +20,9 @@ from fastkmeans.data.numeric import as_numbers, check_finite, check_numbers, col
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.data.weights import check_weights
 from fastkmeans.dense.data import DenseData
+from fastkmeans.dense.shards import Shards
 from fastkmeans.errors import NotNumericError, first_bad_value
+from fastkmeans.estimators.stored import as_stored, library_of
 from fastkmeans.sparse.data import SparseData
 from fastkmeans.sparse.matrix import canonical
 from fastkmeans.threads.task import count_threads
@@ -34,29 +36,24 @@ DENSE_ROW_BYTES, SPARSE_ROW_BYTES = 12, 48
 SPARSE_COLUMN_BYTES = 48  # for each thread
 
 
-def _library(X: Any) -> str:
-    """The package that X's type comes from, which tells the kind of data without importing anything."""
-    return type(X).__module__.partition(".")[0]
-
-
 def is_lazy(X: Any) -> bool:
-    return _library(X) == "dask"
+    return library_of(X) == "dask"
 
 
 def unwrap(values: Any) -> Any:
     """The array inside an xarray `DataArray`, which may be lazy."""
-    return values.data if _library(values) == "xarray" and hasattr(type(values), "data") else values
+    return values.data if library_of(values) == "xarray" and hasattr(type(values), "data") else values
 
 
 def to_host(values: Any) -> Any:
     """A tensor as a NumPy array; anything else as it is."""
-    if _library(values) != "torch":
+    if library_of(values) != "torch":
         return values
     return (values.float() if str(values.dtype) == "torch.bfloat16" else values).detach().cpu().numpy()
 
 
 def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any:
-    """Check what can be known of rows that must stay where they are: on a disk, a cluster or a GPU."""
+    """Check what can be known of rows that stay where they are: in shards, or on a disk, a cluster or a GPU."""
     rows = X
     if is_lazy(X):
         from fastkmeans.dask.chunks import as_row_chunks, with_sizes
@@ -67,7 +64,7 @@ def _check_in_place(X: Any, estimator: BaseEstimator | None, reset: bool) -> Any
         raise ValueError(f"Expected a 2D array with at least one row and one column, got {X!r}.")
     if getattr(rows.dtype, "kind", None) in ("M", "m"):
         raise dates_error("Input X")
-    if rows.is_complex() if _library(X) == "torch" else rows.dtype.kind not in "fiub":
+    if rows.is_complex() if library_of(X) == "torch" else rows.dtype.kind not in "fiub":
         raise NotNumericError(f"Input X must hold real numbers, not {rows.dtype}.")
     if estimator is not None:
         template = np.empty((0, rows.shape[1]))
@@ -86,7 +83,7 @@ def _is_plain_csr(X: Any) -> bool:
 
 
 def _is_plain_frame(X: Any) -> bool:
-    if _library(X) != "pandas" or getattr(X, "ndim", 0) != 2 or not X.size:
+    if library_of(X) != "pandas" or getattr(X, "ndim", 0) != 2 or not X.size:
         return False
     dtypes = set(X.dtypes.values.tolist())
     return len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "fiub"
@@ -94,8 +91,9 @@ def _is_plain_frame(X: Any) -> bool:
 
 def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = True) -> Any:
     """X as 2-D numeric rows, with the estimator's width and feature names recorded or compared."""
-    if type(X) is not np.ndarray:
-        if _library(X := unwrap(X)) in ELSEWHERE or (_library(X) == "torch" and X.is_cuda):
+    if not is_plain(X):
+        X = as_stored(unwrap(X))
+        if isinstance(X, Shards) or library_of(X) in ELSEWHERE or (library_of(X) == "torch" and X.is_cuda):
             return _check_in_place(X, estimator, reset)
         X = to_host(X)
     if is_plain(X) or _is_plain_csr(X):
@@ -126,17 +124,20 @@ def as_column(X: Any) -> Any:
     return as_numbers(np.asanyarray(X), f"Column {name!r} of X" if name else "Input X")[:, None]
 
 
-def require_in_memory(rows: Any, owner: str) -> Any:
-    if _library(rows) in (*ELSEWHERE, "torch"):
+def require_in_memory(rows: Any, owner: str, *, joined: bool = True) -> Any:
+    """Shards are `joined` into one array for a caller that cannot take them."""
+    if joined and isinstance(rows, Shards):
+        return np.asarray(rows)
+    if library_of(rows) in (*ELSEWHERE, "torch"):
         raise TypeError(
-            f"{owner} needs its rows in main memory, not in a {_library(rows)} object: load them, or use KMeans."
+            f"{owner} needs its rows in main memory, not in a {library_of(rows)} object: load them, or use KMeans."
         )
     return rows
 
 
 def result_dtype(X: Any) -> np.dtype[Any]:
     """float32 for float32 data and float64 for all else, as in scikit-learn. Narrow tensors give float32 too."""
-    if _library(X) == "torch":
+    if library_of(X) == "torch":
         return np.dtype(np.float64 if str(X.dtype) == "torch.float64" else np.float32)
     return np.dtype(np.float32 if X.dtype.kind == "f" and X.dtype.itemsize == 4 else np.float64)
 
@@ -144,7 +145,7 @@ def result_dtype(X: Any) -> np.dtype[Any]:
 def like_rows(values: Doubles, rows: Any) -> Any:
     """Centres in the dtype that suits the rows, and on their device."""
     values = values.astype(result_dtype(rows))
-    return sys.modules["torch"].from_numpy(values).to(rows.device) if _library(rows) == "torch" else values
+    return sys.modules["torch"].from_numpy(values).to(rows.device) if library_of(rows) == "torch" else values
 
 
 def check_centers(
@@ -205,14 +206,15 @@ def open_data(X: Any, sample_weight: Any, access: Access) -> Data:
     sample_weight = unwrap(sample_weight)
     kind: Callable[..., Data]
     if access.device != "cpu":
-        if not isinstance(X, np.ndarray) and _library(X) != "torch":
+        X = np.asarray(X) if isinstance(X, Shards) else X
+        if not isinstance(X, np.ndarray) and library_of(X) != "torch":
             raise TypeError(f"device={access.device!r} takes dense arrays and tensors, not {type(X).__name__}.")
         from fastkmeans.cuda import CudaData
 
         kind = CudaData
     elif isinstance(X, np.ndarray):
         kind = DenseData
-    elif _library(X) == "torch":
+    elif library_of(X) == "torch":
         raise ValueError("X is on a GPU but device='cpu': pass device='cuda', or move X with X.cpu().")
     elif is_lazy(X):
         from fastkmeans.dask.data import DaskData

@@ -13,12 +13,11 @@ from fastkmeans.algorithms.lloyd import Settings, best_of, lloyd
 from fastkmeans.algorithms.refine import THOROUGH, refine
 from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.subsample import fit_on_subsample, trains_on_all
-from fastkmeans.data.cosine import CosineData
 from fastkmeans.data.descent import Solution
 from fastkmeans.data.numeric import column_names
 from fastkmeans.data.protocol import Access, Data
 from fastkmeans.estimators.export import Exportable
-from fastkmeans.estimators.inputs import check_centers, like_rows, open_data, result_dtype
+from fastkmeans.estimators.inputs import check_centers, like_rows, result_dtype
 from fastkmeans.estimators.numbering import Renumberable
 from fastkmeans.estimators.parameters import borrow_random, check_parameters, make_random
 from fastkmeans.progress import progress_bar
@@ -239,13 +238,6 @@ class KMeans(Renumberable, Exportable):
                 self._record(solution, data)
         return self
 
-    @staticmethod
-    def _open_to_fit(rows: Any, sample_weight: ArrayLike | None, access: Access) -> Data:
-        data = open_data(rows, sample_weight, access)
-        if data.weights is not None and not data.weights.any():
-            raise ValueError("Every row of positive weight is zero, and metric='cosine' needs a direction.")
-        return data
-
     def _solve(self, rows: Any, data: Data, n_starts: int, settings: Settings) -> Solution:
         random = (make_random if callable(self.init) else borrow_random)(self.random_state)
         best = best_of(self._descend(rows, data, settings, random) for _ in range(n_starts))
@@ -264,9 +256,7 @@ class KMeans(Renumberable, Exportable):
 
     def _record(self, solution: Solution, data: Data) -> None:
         self.n_iter_, self.inertia_history_ = solution.n_iter, np.array(solution.history)
-        self.__dict__.pop("zero_rows_", None)
-        if type(data) is CosineData:  # isinstance is slow on a protocol
-            self.zero_rows_ = data.zero_rows
+        self._record_zero_rows(data)
 
     def _access(self, *, reused: bool) -> Access:
         return Access(self.n_jobs, reused, self.metric == "cosine", str(self.device), self.memory_limit)

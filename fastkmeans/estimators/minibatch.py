@@ -12,7 +12,8 @@ from fastkmeans.algorithms.lloyd import best_of, conclude
 from fastkmeans.algorithms.minibatch import Schedule, descend, finish
 from fastkmeans.algorithms.seeding import spawn
 from fastkmeans.algorithms.stream import Stream, find_lone_rows, measure_weights
-from fastkmeans.data.protocol import Data, LocalData
+from fastkmeans.data.cosine import directions, mean_directions
+from fastkmeans.data.protocol import Access, Data, LocalData
 from fastkmeans.data.weights import weighted_sum
 from fastkmeans.estimators.export import Exportable
 from fastkmeans.estimators.index import check_width
@@ -20,12 +21,12 @@ from fastkmeans.estimators.inputs import (
     check_enough_rows,
     check_room,
     like_rows,
-    open_data,
     require_in_memory,
     result_dtype,
 )
 from fastkmeans.estimators.numbering import Renumberable
 from fastkmeans.estimators.parameters import BOOLEAN, COUNT, NON_NEGATIVE, NONE, RULES, integer, make_random
+from fastkmeans.simd.arrays import squared_norms
 
 SEED_TRIALS = 16  # for each seed; on a small sample they cost little more than 2 + log(k), and give better seeds
 MAX_RESEEDINGS = 2  # of a first batch with outliers; heavy tails would offer new ones for ever
@@ -74,6 +75,9 @@ class MiniBatchKMeans(Renumberable, Exportable):
     n_jobs : int or None, default=None
         The number of threads. None and -1 mean every core that the process may use, and -2 all but one.
         The result is the same for any number.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" clusters rows by their direction, as in `KMeans`. Each centre is then the direction of a running mean
+        of unit rows, and `inertia_` is the sum of 1 - cosine.
 
     Attributes
     ----------
@@ -105,7 +109,9 @@ class MiniBatchKMeans(Renumberable, Exportable):
         The weight of each of those groups.
     running_means_ : ndarray of shape (n_clusters, n_features)
         The centres in float64, so that small updates are not rounded away. It exists only after `partial_fit` on
-        float32 data.
+        float32 data, and under cosine, where it holds the means that the centres are the directions of.
+    zero_rows_ : int64 ndarray
+        The positions of the rows of zeros in X or the last batch. It exists only if metric="cosine".
     n_features_in_ : int
         The number of columns that the fit saw.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -154,6 +160,7 @@ class MiniBatchKMeans(Renumberable, Exportable):
         n_init: int | str = "auto",
         reassignment_ratio: float = 0.01,
         n_jobs: int | None = None,
+        metric: str = "euclidean",
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -168,6 +175,7 @@ class MiniBatchKMeans(Renumberable, Exportable):
         self.n_init = n_init
         self.reassignment_ratio = reassignment_ratio
         self.n_jobs = n_jobs
+        self.metric = metric
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres from random batches of X.
@@ -189,8 +197,9 @@ class MiniBatchKMeans(Renumberable, Exportable):
         """
         with self._fitting(X) as rows:
             access, random = self._access(reused=False), spawn(make_random(self.random_state))
-            rows, columns = self._columns_to_fit(require_in_memory(rows, "MiniBatchKMeans"), self.n_clusters, access, 1)
-            data = cast(LocalData, open_data(rows, sample_weight, access))
+            require_in_memory(rows, "MiniBatchKMeans", joined=False)
+            rows, columns = self._columns_to_fit(rows, self.n_clusters, access, 1)
+            data = cast(LocalData, self._open_to_fit(rows, sample_weight, access))
             centers = self._first_centers(rows, data, self._count_starts(default=3), random)
             n, size = rows.shape[0], min(int(self.batch_size), rows.shape[0])
             # Batches may miss a bad row, so without a last pass there is a first one.
@@ -205,11 +214,18 @@ class MiniBatchKMeans(Renumberable, Exportable):
             self.stray_centers_, self.stray_weights_ = np.empty((0, columns.width)), np.empty(0)
             for stale in ("labels_", "cluster_sizes_", "running_means_"):
                 self.__dict__.pop(stale, None)
+            means = centers
+            if access.cosine:  # unit rows are at a mean squared distance of 1 - length² from their mean
+                centers, self.mean_error_ = mean_directions(means), 2 - 2 * max(1 - self.mean_error_, 0) ** 0.5
             if self.compute_labels:
-                self._publish(finish(data, centers, result_dtype(rows)), rows, columns)
+                self._publish(solution := finish(data, centers, result_dtype(rows)), rows, columns)
+                centers = solution.centers
             else:
                 self.cluster_centers_ = columns.widen(like_rows(centers, rows))
-                self.inertia_ = self.mean_error_ * weight
+                self.inertia_ = self.mean_error_ * weight / (1 + access.cosine)
+            if access.cosine:
+                self.running_means_ = columns.widen(centers * np.sqrt(squared_norms(means))[:, None])
+            self._record_zero_rows(data)
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -236,14 +252,16 @@ class MiniBatchKMeans(Renumberable, Exportable):
         """
         begun = "cluster_weights_" in vars(self)
         with self._fitting(X, reset=not begun) as rows:
-            access = self._access(reused=False)
-            batch = cast(LocalData, open_data(require_in_memory(rows, "MiniBatchKMeans"), sample_weight, access))
+            access, rows = self._access(reused=False), require_in_memory(rows, "MiniBatchKMeans", joined=False)
+            batch = cast(LocalData, self._open_to_fit(rows, sample_weight, access))
             stream = self._resume(rows) if begun else self._begin(rows, batch)
             measure = batch.measurer()
             stream.step(batch, measure, self.reassignment_ratio, self._step_random, self.n_jobs, bool(self.verbose))
             like = getattr(self.cluster_centers_, "dtype", None) if begun else result_dtype(rows)
-            if like == np.float32:
-                self.cluster_centers_, self.running_means_ = stream.means.astype(np.float32), stream.means
+            if like == np.float32 or access.cosine:
+                centers = mean_directions(stream.means) if access.cosine else stream.means
+                self.running_means_ = stream.means
+                self.cluster_centers_ = centers.astype(np.float32 if like == np.float32 else np.float64)
             else:
                 self.cluster_centers_ = stream.means
                 self.__dict__.pop("running_means_", None)
@@ -253,10 +271,14 @@ class MiniBatchKMeans(Renumberable, Exportable):
             self.__dict__.pop("cluster_sizes_", None)
             if self.compute_labels:
                 self.labels_, squares = measure(self.cluster_centers_.astype(np.float64, copy=False))
-                self.inertia_ = weighted_sum(squares, batch.weights)
+                self.inertia_ = weighted_sum(squares, batch.weights) / (1 + access.cosine)
             else:
                 self.__dict__.pop("labels_", None)
+            self._record_zero_rows(batch)
         return self
+
+    def _access(self, *, reused: bool) -> Access:
+        return Access(self.n_jobs, reused, self.metric == "cosine")
 
     def _begin(self, rows: Any, batch: LocalData) -> Stream:
         """Seed again without the rows that got a seed to themselves: k-means++ is drawn to outliers."""
@@ -280,7 +302,14 @@ class MiniBatchKMeans(Renumberable, Exportable):
         if weights.shape != (len(centers),):
             raise ValueError("cluster_centers_ and cluster_weights_ differ in length.")
         if (running := vars(self).get("running_means_")) is not None and running.shape == centers.shape:
-            np.copyto(centers, running, where=running.astype(np.float32) == centers)
+            if self.metric == "cosine":  # an edited centre gives only a direction
+                kept = mean_directions(running).astype(np.float32) == centers.astype(np.float32)
+                centers = directions(centers) * np.sqrt(squared_norms(running))[:, None]
+                np.copyto(centers, running, where=kept.all(axis=1, keepdims=True))
+            else:
+                np.copyto(centers, running, where=running.astype(np.float32) == centers)
+        elif self.metric == "cosine":
+            centers = directions(centers)
         usual = self.mean_error_, self.n_samples_seen_, self.typical_weight_
         return Stream(centers, weights, self.stray_centers_, self.stray_weights_, *usual, self.n_steps_)
 
@@ -289,7 +318,7 @@ class MiniBatchKMeans(Renumberable, Exportable):
             state["stray_centers_"], state["stray_weights_"] = np.empty((0, state["n_features_in_"])), np.empty(0)
             state["typical_weight_"] = 1.0  # the weights were not recorded, so the rows are counted as if they had none
             state["n_samples_seen_"] = max(1, round(float(np.sum(state["cluster_weights_"]))))
-        super()._restore(state, version)
+        super()._restore({"metric": "euclidean"} | state, version)
 
     def _step_random(self) -> np.random.Generator:
         """Draws that differ from step to step and need no state in the model."""
@@ -316,6 +345,7 @@ class MiniBatchKMeans(Renumberable, Exportable):
                 np.random.RandomState(random.bit_generator) if callable(self.init) else random,
             )
             centers = self._seed(seen, sample, k, state, n_trials=SEED_TRIALS).centers
+            centers = directions(centers) if self.metric == "cosine" else centers
             if self.verbose:
                 print(f"Init {start}/{n_starts} with method {self.init}")
                 print(f"Inertia for init {start}/{n_starts}: {check.inertia(centers)}")

@@ -135,7 +135,7 @@ class SpectralKMeans(Clusterer):
             The fitted model. If the fit fails or is interrupted, the model stays as it was.
         """
         with self._fitting(X) as rows:
-            require_in_memory(rows, type(self).__name__)
+            rows = require_in_memory(rows, type(self).__name__)
             k, m = int(self.n_clusters), self._count_landmarks()
             check_enough_rows(rows.shape[0], k)
             check_room(rows, min(m, rows.shape[0]), access := Access(self.n_jobs, reused=False), 1)
