@@ -7,6 +7,9 @@ chunks that it would get, and all other time stays as it is. Hand-overs and the 
 import argparse
 import ctypes
 import math
+import statistics
+import subprocess
+import sys
 from collections import Counter
 from time import CLOCK_MONOTONIC, perf_counter
 from typing import Any
@@ -106,18 +109,41 @@ def report(case: Case, detailed: bool) -> None:
         print("   ", ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in seconds.most_common(6)))
 
 
+def report_crowded(case: Case) -> None:
+    """Too many threads on an idle machine, and two while other processes keep every core busy."""
+    X = case.load()
+    model = KMeans(case.k, init=choose_start(X, case.k), n_init=1, max_iter=20, tol=0).fit(X)
+
+    def regret(settings: tuple[int, ...], average: Any) -> float:
+        rounds = [[measure(model, X, threads) for threads in settings] for _ in range(2 * ROUNDS)]
+        times = [average(column) for column in zip(*rounds, strict=True)]
+        return times[-1] / min(times)
+
+    many = regret((1, 2, 16), min)
+    others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(task.count_threads(None))]
+    try:
+        print(f"| {case.name} | {many:.2f} | {regret((1, 2), statistics.fmean):.2f} |", flush=True)
+    finally:
+        for process in others:
+            process.kill()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.cores", description=__doc__)
     parser.add_argument("--case", nargs="+", choices=CASES, metavar="CASE", default=[], help="any of: %(choices)s")
     parser.add_argument("--sweep", type=int, default=0, metavar="N", help="N synthetic cases of random shape")
     parser.add_argument("--seed", type=int, default=0, help="picks the cases of --sweep")
     parser.add_argument("--detail", action="store_true", help="show where the projected time goes")
+    parser.add_argument("--crowded", action="store_true", help="instead, time threads that must take turns")
     args = parser.parse_args()
     cases = [CASES[name] for name in args.case] + sweep(args.sweep, args.seed)
-    print("| 20 iterations | Seconds on one thread | Gain on two, measured | Ceiling at 16, projected | At 64 |")
-    print("|---|---|---|---|---|")
+    if args.crowded:
+        print("| Time over the best setting's | n_jobs=16 | Two threads on a busy machine |\n|---|---|---|")
+    else:
+        print("| 20 iterations | Seconds on one thread | Gain on two, measured | Ceiling at 16, projected | At 64 |")
+        print("|---|---|---|---|---|")
     for case in cases or [case for name, case in CASES.items() if TRACKS["iterations"].runs_on(name)]:
-        report(case, args.detail)
+        report_crowded(case) if args.crowded else report(case, args.detail)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Quality on public sets: `python -m bench.quality FOLDER`.
 
-The folder holds NAME.npz files with `X` and, where published, labels `y`, and best_known.csv with set, k and sse.
+The folder holds NAME.npz files with `X` and, where published, labels `y`, and two tables with the columns set, k
+and sse: best_known.csv and hg_means.csv.
 """
 
 import argparse
@@ -59,6 +60,20 @@ def optima(folder: Path, seed: int) -> None:
         )
 
 
+def hard_optima(folder: Path, seed: int) -> None:
+    """The best SSEs that HG-means finds (Gribel and Vidal, 2019), which are lower than those of 2008."""
+    with (folder / "hg_means.csv").open() as file:
+        table = [(load(folder, row["set"])[0], int(row["k"]), float(row["sse"])) for row in csv.DictReader(file)]
+    for name, make in MODELS.items():
+        make(table[0][1], 0).fit(table[0][0])  # warms up
+        began = perf_counter()
+        gaps = np.array([make(k, seed).fit(X).inertia_ / sse - 1 for X, k, sse in table])
+        print(
+            f"{name:24} within 0.1% of HG-means: {(gaps <= 0.001).sum()} of {len(table)}"
+            f" in {perf_counter() - began:.1f} s; the mean gap is {gaps.mean():.2%} and the worst {gaps.max():.2%}"
+        )
+
+
 def elbows(folder: Path, seed: int) -> None:
     for name in WITH_TRUE_K:
         X, y = load(folder, name)
@@ -87,7 +102,7 @@ def curves(folder: Path, seed: int) -> None:
         print(f"{name:24} ARI of KMeans {plain:.2f}, of SpectralKMeans {spectral:.2f}")
 
 
-REPORTS = {report.__name__: report for report in (optima, elbows, made_up_elbows, curves)}
+REPORTS = {report.__name__: report for report in (optima, hard_optima, elbows, made_up_elbows, curves)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

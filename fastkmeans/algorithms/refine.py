@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastkmeans.algorithms.evolve import evolve
 from fastkmeans.algorithms.lloyd import Settings, lloyd
 from fastkmeans.algorithms.seeding import Seeds
 from fastkmeans.algorithms.split_merge import merge_cheapest, split_worst
@@ -17,9 +18,10 @@ class Depth(NamedTuple):
     swap_cost: float  # what the last run of failed swaps may cost, in cycles
     swaps_per_center: int  # and how long that run need be at most, for each centre
     more_swaps: int = 0  # and beyond those, but for very few centres
+    evolving: bool = False  # where swaps are that cheap, several solutions are searched and crossed
 
 
-THOROUGH = Depth(breath=5, swap_cost=4e7, swaps_per_center=7, more_swaps=20)
+THOROUGH = Depth(breath=5, swap_cost=4e7, swaps_per_center=7, more_swaps=20, evolving=True)
 WORTHWHILE = 1e-4  # of the inertia: a cycle that gains less counts as failed
 
 
@@ -31,6 +33,9 @@ def refine(data: Data, solution: Solution, settings: Settings, random: np.random
     wanted = depth.swaps_per_center * (k - 1) + min(depth.more_swaps, 4 * k)
     affordable = min(wanted, int(depth.swap_cost / trial_cost(*data.shape, k)))
     search = data.swap_search(solution.labels, solution.totals) if affordable >= wanted / 3 else None
+    if search is not None and depth.evolving:
+        centers = evolve(data, search, settings, random, min(depth.more_swaps // 2, 2 * k))
+        return _improved(solution, lloyd(data, Seeds(centers), settings))
     if search is None:  # too costly for enough swaps, or not possible on these rows
         solution = _breathe(data, solution, settings, random, min(depth.breath, k, data.shape[0] - k))
         search = data.swap_search(solution.labels, solution.totals)

@@ -60,7 +60,8 @@ class LocalSearch(Protocol):
     @property
     def centers(self) -> Doubles: ...
 
-    def search(self, n_failures: int, random: np.random.Generator) -> None: ...
+    def search(self, n_failures: int, random: np.random.Generator) -> float:
+        """Returns the inertia that it ends at."""
 
 
 class Data(Protocol):

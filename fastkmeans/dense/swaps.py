@@ -235,7 +235,7 @@ class SwapSearch:
     def centers(self) -> Doubles:
         return np.concatenate(self._best.means.transpose(0, 2, 1))[: self._k].copy()
 
-    def search(self, n_failures: int, random: np.random.Generator) -> None:
+    def search(self, n_failures: int, random: np.random.Generator) -> float:
         """Try swaps until this many in a row have failed, or four times as many have been tried."""
         trial, failures = Partition._make(aligned(array.shape, array.dtype) for array in self._best), 0
         inertia = self._refresh()
@@ -255,6 +255,7 @@ class SwapSearch:
                 self._best, trial = trial, self._best
                 before, inertia, swaps = inertia, self._refresh(), []
                 failures *= inertia > before * (1 - NOTABLE)
+        return inertia
 
     def _sweep_blocks(self, partition: Partition, allowed: int) -> tuple[float, int]:
         gain = 0.0
