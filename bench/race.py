@@ -23,7 +23,7 @@ from bench.problem import Outcome
 
 Trainer = Callable[[np.ndarray, int, int], tuple[np.ndarray, np.ndarray]]  # from rows, k and a seed: centres and labels
 ITERATIONS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 300)
-QUERIES, NEIGHBOURS, SCANNED = 1000, 10, 0.01  # for the recall, which scans this fraction of the rows
+QUERIES, NEIGHBOURS, SCANNED = 4000, 10, 0.01  # for the recall, which scans this fraction of the rows
 
 
 def ours(X: np.ndarray, k: int, seed: int, max_iter: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,17 +87,15 @@ class Score(NamedTuple):
 
 def recall(X: np.ndarray, centers: np.ndarray, labels: np.ndarray) -> float:
     """Of some rows' nearest others, when lists are scanned from the nearest on until a fixed number of rows is seen."""
-    chosen = np.random.default_rng(0).choice(len(X), QUERIES, replace=False)
-    sizes, found = np.bincount(labels, minlength=len(centers)), 0.0
-    norms = np.einsum("ij,ij->i", X, X)
-    for ids in np.split(chosen, 10):
-        scores = norms - 2 * X[ids] @ X.T
-        scores[np.arange(len(ids)), ids] = np.inf
-        orders = ((centers**2).sum(axis=1) - 2 * X[ids] @ centers.T).argsort(axis=1)
-        for neighbours, order in zip(scores.argpartition(NEIGHBOURS)[:, :NEIGHBOURS], orders, strict=True):
-            left = max(SCANNED * len(X), 3 * len(X) / len(centers)) - (np.cumsum(sizes[order]) - sizes[order])
-            found += np.clip(left / np.maximum(sizes[order], 1), 0, 1)[order.argsort()][labels[neighbours]].mean()
-    return found / QUERIES
+    from fastkmeans import KMeans  # whose answers are exact
+
+    queries = X[np.random.default_rng(0).choice(len(X), QUERIES, replace=False)]
+    neighbours = KMeans.from_centers(X).nearest(queries, 1 + NEIGHBOURS)[1][:, 1:]
+    orders = KMeans.from_centers(centers).nearest(queries, min(len(centers), 256))[1]
+    sizes = np.bincount(labels, minlength=len(centers))[orders]
+    left = max(SCANNED, 3 / len(centers)) * len(X) - (np.cumsum(sizes, axis=1) - sizes)
+    seen = np.clip(left / np.maximum(sizes, 1), 0, 1)
+    return float(((labels[neighbours][:, :, None] == orders[:, None]) * seen[:, None]).sum(axis=2).mean())
 
 
 def run(trainers: list[Trainer], name: str, k: int, n_seeds: int, with_recall: list[bool]) -> list[Score]:

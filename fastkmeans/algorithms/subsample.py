@@ -27,7 +27,7 @@ MIN_EVEN_CENTERS, MIN_EVEN_COLUMNS = 32, 16  # with fewer, seeding by distance c
 # Of the squared distances to random centres: their deviation over their mean. Embeddings have about 0.2 to 0.3, images
 # 0.5, and clusters that random centres miss well over 1.
 EVEN_SPREAD = 0.6
-WARM_FRACTION, WARM_ROWS_PER_CENTER, WARM_PASSES = 4, 24, 4  # random centres first move on so small a part of the rows
+WARM_FRACTION, WARM_ROWS_PER_CENTER, WARM_PASSES = 4, 48, 4  # random centres first move on so small a part of the rows
 SWAP_COST = 1e7  # in cycles: where swaps are this cheap, they take a few clusters out of a poor optimum
 SWAP_COST_PER_ROW = 16  # of all rows; a search takes about three times its estimate, and should cost a few passes
 STALL = 3e-4  # of the inertia: an iteration that gains less is the last

@@ -30,6 +30,9 @@ class _Dispatcher(CPUDispatcher):
         target_context=CONTEXT, typing_context=cpu_target.typing_context, options=cpu_target.options
     )
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba would import every installed package that extends it, which no kernel needs."""
+
 
 def new_dispatcher(function: Callable[..., Any], **options: bool) -> Any:
     """`numba.njit` would obey NUMBA_DISABLE_JIT, and kernels are made of instructions that Python cannot run."""

@@ -28,7 +28,8 @@ def test_with_numbas_jit_disabled(tmp_path):
     )
 
 
-HOOKED = (pipeline.Pipeline, lowering.Lower, pipeline._Library, pipeline._InlineOnly, context._Context, KernelCache)
+HOOKED = [pipeline.Pipeline, pipeline._Library, pipeline._InlineOnly, lowering.Lower, context._Context]
+HOOKED += [jit._Dispatcher, KernelCache]
 OVERRIDES = [
     (kind, name)
     for kind in HOOKED
