@@ -89,8 +89,10 @@ def _observe(source: Source, centers: Doubles, *, labelled: bool) -> Outlook:
     # Rounding moves a column by 12^-0.5 units in root mean square, and a row is allowed GRID_COLUMN_ERROR.
     unit = max(lengths.max(), source.row_radius / source.frame.scale) / GRID_RADIUS
     residuals, rows = typical_units(peaks, lengths, d) * (d / 12) ** 0.5, len(probes)
-    in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
-    int16, int8 = _count_rivals(gaps, unit * (0.8 * d**0.5 + GRID_NORM_ERROR)), _count_rivals(gaps**2, in_codes)
+    int16, int8 = _count_rivals(gaps, unit * (0.8 * d**0.5 + GRID_NORM_ERROR)), float(k)
+    if d >= MIN_PRODUCT_COLUMNS:
+        in_codes = 2 * (np.outer(residuals[:rows], lengths[rows:]) + np.outer(lengths[:rows], residuals[rows:]))
+        int8 = _count_rivals(gaps**2, in_codes)
     if max(int16, int8 * (d >= MIN_PRODUCT_COLUMNS)) <= MANY_RIVALS:  # float32 is finer than either
         return Outlook(in_ball, int16, int8)
     norms = np.where((lengths * source.frame.scale) ** 2 < MAX_CODED_SQ, lengths**2, np.inf)

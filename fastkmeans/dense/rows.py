@@ -88,15 +88,15 @@ def _emit_choice(builder: ir.IRBuilder, condition: ir.Value, *sides: Callable[[]
     return chosen
 
 
-def by_storage(function: Function) -> Function:
-    """`inlined`, for a hot loop over its first argument: plain float32 and float64 rows get copies of their own."""
+def by_storage(function: Function, copies: tuple[int, ...] = (FLOAT32, FLOAT64)) -> Function:
+    """`inlined`, for a hot loop over its first argument. These kinds of rows get copies that need not look at it."""
     body = inlined(function)
 
     @functools.wraps(function)
     def dispatch(*kinds: types.Type) -> Lowering:
         callee = compile_for(body, kinds)
 
-        def emit(builder: ir.IRBuilder, rows: ir.Value, *rest: ir.Value, common: Any = (FLOAT32, FLOAT64)) -> ir.Value:
+        def emit(builder: ir.IRBuilder, rows: ir.Value, *rest: ir.Value, common: Any = copies) -> ir.Value:
             if not common or kinds[0][STORAGE] == types.none:
                 CONTEXT.add_linking_libs([callee.library])
                 return CONTEXT.call_internal(builder, callee.fndesc, callee.signature, (rows, *rest))
@@ -110,6 +110,11 @@ def by_storage(function: Function) -> Function:
         return callee.signature, emit
 
     return cast(Function, instruction(dispatch))
+
+
+def by_any_storage(function: Function) -> Function:
+    """For a loop that does so little else that it shows with narrow rows, such as pixels."""
+    return by_storage(function, (FLOAT32, FLOAT64, UINT8, FLOAT16))
 
 
 class _Reader:

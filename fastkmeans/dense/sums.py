@@ -16,7 +16,7 @@ from fastkmeans._typing import Doubles, Ints, Longs
 from fastkmeans.compiler.jit import inlined, kernel
 from fastkmeans.data.totals import INERTIAS, SHIFTS, WEIGHTS, WITHIN_SS, Totals, as_totals
 from fastkmeans.data.weights import Multipliers, multiplier
-from fastkmeans.dense.rows import Rows, by_storage, read
+from fastkmeans.dense.rows import Rows, by_any_storage, read
 from fastkmeans.dense.source import Source
 from fastkmeans.errors import NotFiniteError
 from fastkmeans.rounding import CANCELLATION
@@ -98,7 +98,7 @@ def _apply(rows: Rows, i: int, weight: float, leaving: bool, sums: Records, stri
     add_to(entries, at + width + TALLY * leaving, where(lanes <= WEIGHT, tally * weight, 1.0))
 
 
-@by_storage
+@by_any_storage
 def _apply_all(
     rows: Rows, weights: Multipliers, labels: Ints, sums: Records, share: Share, movers: Longs, count: int
 ) -> int:

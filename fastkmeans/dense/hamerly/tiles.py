@@ -10,7 +10,7 @@ import numpy as np
 
 from fastkmeans._typing import Floats, Ints, Longs
 from fastkmeans.compiler.jit import inlined
-from fastkmeans.dense.rows import Frame, Rows, by_storage, read_in_frame
+from fastkmeans.dense.rows import Frame, Rows, by_any_storage, read_in_frame
 from fastkmeans.rounding import (
     FRAME_SLACK,
     GRID_COLUMN_ERROR,
@@ -67,7 +67,7 @@ def _store_columns(block: Vec, strip: Floats, at: int) -> None:
         at += STRIP
 
 
-@by_storage
+@by_any_storage
 def pack(rows: Rows, frame: Frame, row_ids: Longs, strip: Floats, at_end: bool) -> None:
     """Write STRIP rows to the strip, in the frame.
 
@@ -83,7 +83,7 @@ def pack(rows: Rows, frame: Frame, row_ids: Longs, strip: Floats, at_end: bool) 
             _store_columns(read_in_frame(rows, picked, j, PACKED, frame), strip, j * STRIP + half)
 
 
-@by_storage
+@by_any_storage
 def convert_row(rows: Rows, i: int, frame: Frame, grid: Grid, codes: Floats, code_row: int) -> None:
     """Write row i to `codes`, in float32 or on the grid. A value beyond the grid, or NaN, goes just outside it."""
     d, limit, at = rows.d, np.float32(GRID_RADIUS + 9), code_row * codes.shape[1]
