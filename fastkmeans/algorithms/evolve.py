@@ -10,7 +10,7 @@ from fastkmeans.algorithms.seeding import Seeds, greedy_plusplus
 from fastkmeans.algorithms.split_merge import merge_cheapest
 from fastkmeans.data.protocol import Data, LocalSearch
 
-FOUNDERS, CHILDREN = 4, 12
+FOUNDERS, CHILDREN = 4, 18
 FOUNDER_SWAPS, CHILD_SWAPS, LAST_SWAPS = 2, 1, 3  # failures in a row that end a search, for each centre
 AGREEING, AGREEMENT = 3, 1e-5  # if so many founders end at one inertia, to this fraction, the problem is easy
 SAME = 1e-7  # of the inertia: solutions this close are copies, which would crowd the others out

@@ -13,7 +13,7 @@ MOMENTUM = 0.8  # of the means' last move; from 0.7 to 0.85 it halved the passes
 
 
 class _Hurried(Descent):
-    """Rows go to centres that lie ahead of the means, unless the last pass gained nothing or refilled a cluster."""
+    """Rows go to centres that lie ahead of the means, unless the last pass gained nothing."""
 
     means: Doubles
     _within_ss = np.inf
@@ -26,8 +26,9 @@ class _Hurried(Descent):
         _, shift, changed, refilled = super()._move(iteration, totals)
         before, self._within_ss = self._within_ss, float(np.add.reduce(totals.within_ss))
         means = np.asarray(self.centers)
-        if iteration and not refilled and self._within_ss < before:
+        if iteration and self._within_ss < before:
             self.centers = means - self.means
+            self.centers[totals.weights == 0] = 0  # a jump to a far row is no trend
             self.centers *= MOMENTUM
             self.centers += means
         self.means = means

@@ -87,7 +87,7 @@ class DenseRun:
             return None
         assert self._sums is not None
         if self._lists:
-            self._lists.expire()
+            self._lists.add(farthest, empty[: len(farthest)])
         kept, self.labels[farthest] = self.labels[farthest], empty[: len(farthest)]
         for rows in self._source.blocks(self._sums.is_behind):
             self._sums.update(rows)

@@ -225,9 +225,9 @@ class Shortlists:
         self._encode = source.task(encode_listed, self._coder.new_buffer)
         self._assign = source.task(assign_by_lists, partial(_new_scratch, self._coder))
 
-    def expire(self) -> None:
-        """A centre is about to jump."""
-        self._next_renewal = self._passes
+    def add(self, rows: Longs, center_ids: Longs) -> None:
+        """These centres are about to jump to these rows. Other rows find them at the next renewal."""
+        self._lists[rows, -1] = center_ids
 
     def set_centers(self, centers: Doubles) -> None:
         """The first lists soon go stale. Later ones last until their passes have cost about as much as a full one."""

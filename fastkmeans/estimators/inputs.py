@@ -116,7 +116,7 @@ def check_rows(X: Any, estimator: BaseEstimator | None = None, *, reset: bool = 
 
 def as_column(X: Any) -> Any:
     """One-dimensional or sparse values as a dense column, and anything else as it is."""
-    X = X.toarray() if hasattr(X, "toarray") and X.shape[1:] in ((), (1,)) else to_host(X)
+    X = X.toarray() if hasattr(X, "toarray") and X.shape[1:] in ((), (1,)) else to_host(as_stored(X))
     X = X if hasattr(X, "shape") else np.asarray(X)
     if len(X.shape) != 1:
         return X

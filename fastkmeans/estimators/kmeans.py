@@ -63,8 +63,8 @@ class KMeans(Renumberable, Exportable):
         The result is the same for any number.
     effort : {"fast", "standard", "best"}, default="standard"
         How hard to look for a low inertia. "standard" is scikit-learn's run. "best" goes on from that run by moving
-        centres and single rows, so it is never worse. "fast" trains on a sample of 384 rows for each centre, and
-        then labels every row exactly.
+        centres and single rows, so it is never worse. "fast" trains on a sample of 256 to 384 rows for each centre,
+        with approximate distances, and then labels every row exactly.
     metric : {"euclidean", "cosine"}, default="euclidean"
         "cosine" clusters rows by their direction, which is known as spherical k-means. The centres then have unit
         length, a distance is 1 - cosine, and `inertia_` is the sum of those. A row of zeros gets label 0 and

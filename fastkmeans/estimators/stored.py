@@ -25,7 +25,7 @@ def as_stored(X: Any) -> Any:
         parts = [part for number, shard in enumerate(X) for part in _shard_parts(shard, f"Shard {number} of X")]
     elif _arrow_lists(X) is not None or _is_bfloat16(X):
         parts = _shard_parts(X, "Input X")
-    elif getattr(X, "ndim", 0) == 1 and str(X.dtype) == "object" and any(np.ndim(cell) == 1 for cell in X):
+    elif _holds_vectors(X):
         return _joined_if_small(_as_vectors(np.asarray(X)))
     else:
         return X
@@ -39,6 +39,11 @@ def as_stored(X: Any) -> Any:
 
 def _joined_if_small(rows: Shards) -> Any:
     return rows[:] if rows.shape[0] * rows.shape[1] <= JOINED_VALUES else rows
+
+
+def _holds_vectors(X: Any) -> bool:
+    is_column = library_of(X) in ("numpy", "pandas") and getattr(X, "ndim", 0) == 1
+    return is_column and X.dtype == object and any(np.ndim(cell) == 1 for cell in X)
 
 
 def _is_bfloat16(X: Any) -> bool:
@@ -73,7 +78,7 @@ def _arrow_lists(X: Any) -> Any:
     library = library_of(X)
     if library == "pandas" and hasattr(getattr(X, "dtype", None), "pyarrow_dtype"):
         X, library = X.array.__arrow_array__(), "pyarrow"
-    elif library == "polars" and hasattr(getattr(X, "dtype", None), "inner"):
+    elif library == "polars" and str(getattr(X, "dtype", "")).startswith("List"):  # its arrays convert themselves
         X, library = X.to_arrow(), "pyarrow"
     kind = getattr(X, "type", None) if library == "pyarrow" else None
     return X if hasattr(getattr(kind, "storage_type", kind), "value_field") else None

@@ -15,9 +15,12 @@ from fastkmeans import KMeans
 from fastkmeans.algorithms import subsample
 from fastkmeans.algorithms.seeding import greedy_plusplus
 from fastkmeans.data.protocol import Access
+from fastkmeans.estimators.inputs import check_rows
 
 if os.environ.get("TRITON_INTERPRET") != "1":
     pytest.skip("needs TRITON_INTERPRET=1, PyTorch and Triton: run `.ci/extended cuda`", allow_module_level=True)
+
+import torch
 
 from fastkmeans.cuda import CudaData, assigner
 
@@ -189,3 +192,12 @@ def test_a_value_that_is_not_finite_is_found(bad, k):
     for call in (*fits, model.predict, model.transform, model.score):
         with pytest.raises(ValueError, match=f"{'NaN' if np.isnan(bad) else 'infinity'}, first at row 199, column 1"):
             call(X)
+
+
+def test_bfloat16_tensors_on_the_cpu_are_read_in_place():
+    rows = torch.from_numpy(naive.blobs(9000, 40, dtype=np.float32)).bfloat16().requires_grad_()
+    wide = rows.detach().float().numpy()
+    assert check_rows(rows).stored(slice(0, 9)).ctypes.data == rows.data_ptr()
+    expected = KMeans(5, random_state=0).fit(wide).cluster_centers_
+    for given in (rows, rows.T.contiguous().T, list(rows.split(4000))):
+        np.testing.assert_array_equal(KMeans(5, random_state=0).fit(given).cluster_centers_, expected, strict=True)

@@ -92,3 +92,12 @@ def test_hard_rows_end_about_as_well_as_by_the_standard_fit(name):
     naive.assert_exact(fast.labels_, X, fast.cluster_centers_)
     assert fast.cluster_sizes_.all()
     assert fast.inertia_ < 1.05 * standard.inertia_
+
+
+@pytest.mark.parametrize("max_iter", [1, 3, 300])
+def test_empty_clusters_are_refilled(monkeypatch, max_iter):
+    avoid_small_fits(monkeypatch)
+    X = embeddings(3000, 40)
+    model = KMeans(90, init=np.repeat(X[:45], 2, axis=0), effort="fast", max_iter=max_iter).fit(X)
+    naive.assert_exact(model.labels_, X, model.cluster_centers_)
+    assert np.bincount(model.labels_, minlength=90).all()

@@ -11,7 +11,17 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from fastkmeans import BisectingKMeans, KMeans, MiniBatchKMeans, SpectralKMeans, faiss, silhouette_score
+from fastkmeans import (
+    BisectingKMeans,
+    KMeans,
+    KMeans1D,
+    MiniBatchKMeans,
+    SpectralKMeans,
+    choose_k,
+    faiss,
+    kmeans_plusplus,
+    silhouette_score,
+)
 from fastkmeans.dense import shards, source
 from fastkmeans.estimators import stored
 from fastkmeans.estimators.inputs import check_rows
@@ -46,6 +56,7 @@ FORMS = {
     "pandas": lambda rows, _: pd.Series(list(rows), index=np.arange(len(rows))[::-1]),
     "pandas, arrow": lambda rows, _: pd.Series(pd.arrays.ArrowExtensionArray(lists(rows))),
     "polars": lambda rows, _: pl.Series(rows),
+    "polars lists": lambda rows, _: pl.Series(rows).arr.to_list(),
     "bfloat16": lambda rows, _: rows.astype(ml_dtypes.bfloat16),
     "bfloat16 shards": lambda rows, _: split(np.asfortranarray(rows.astype(ml_dtypes.bfloat16))),
 }
@@ -79,6 +90,9 @@ def test_the_other_calls(always_threaded, store):
         found, expected = (kind(4, random_state=0).fit(A) for A in (given, X))
         np.testing.assert_array_equal(found.labels_, expected.labels_)
     assert silhouette_score(given, found.labels_) == silhouette_score(X, found.labels_)
+    np.testing.assert_array_equal(*(choose_k(A, [2, 3], random_state=0).inertias for A in (given, X)))
+    np.testing.assert_array_equal(*(kmeans_plusplus(A, 5, random_state=0)[0] for A in (given, X)), strict=True)
+    np.testing.assert_array_equal(KMeans1D(3).fit_predict(store(X[:, :1].copy())), KMeans1D(3).fit_predict(X[:, 0]))
     (adapter := faiss.Kmeans(40, 5)).train(given)
     assert faiss.Kmeans(40, 5).train(X) == adapter.obj[-1]
     naive.assert_exact(adapter.assign(given)[1], X, adapter.centroids)
