@@ -73,7 +73,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:X has feature names")
 
 @pytest.mark.parametrize(("storage", "call"), [(s, c) for s, (_, calls, _) in STORAGES.items() for c in calls])
 def test_a_missing_value_is_named_by_its_place_in_x(monkeypatch, storage, call):
-    monkeypatch.setattr(faiss, "PADDED_VALUES", 30_000)
+    monkeypatch.setattr(faiss.index, "PADDED_VALUES", 30_000)
     (store, _, column), rows = STORAGES[storage], X.copy()
     rows[77_777, 2] = np.nan
     with pytest.raises(ValueError, match=f"(NaN|masked value), first at row 77777, column {column}"):
