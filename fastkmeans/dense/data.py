@@ -18,6 +18,7 @@ from fastkmeans.dense.nearest import nearest_centers
 from fastkmeans.dense.run import DenseRun
 from fastkmeans.dense.screen import Usage
 from fastkmeans.dense.seeding.seeder import DenseSeeder
+from fastkmeans.dense.shards import Shards
 from fastkmeans.dense.small import batch as small
 from fastkmeans.dense.source import Source
 from fastkmeans.dense.sums import RunningSums
@@ -121,7 +122,9 @@ class DenseData(LocalData):
         return self._source.take(indices)
 
     def take_columns(self, columns: Longs) -> Doubles:
-        values, factors = np.ascontiguousarray(self._source.X[:, columns].T, np.float64), self._source.factors
+        X, factors = self._source.X, self._source.factors
+        parts = [X[rows][:, columns] for rows in self._source.slices()] if isinstance(X, Shards) else [X[:, columns]]
+        values = np.ascontiguousarray(np.concatenate(parts).T, np.float64)
         return values if factors is None else values * factors
 
     def seeder(self, n_trials: int) -> DenseSeeder:

@@ -74,7 +74,7 @@ class Source:
             values = np.require(X.stored(rows) if self._shards else X[rows], self.dtype, ("C", "A"))
         return as_rows(values, rows.start, self.factors)
 
-    def _slices(self) -> Iterator[slice]:
+    def slices(self) -> Iterator[slice]:
         """Blocks end where the file's chunks do, if memory allows, so that no chunk is decoded twice."""
         row_bytes = self.d * self.dtype.itemsize
         step = round_up(BLOCK_BYTES * (4 if self.streamed else 1) // row_bytes + 1, POTENTIAL_BLOCK)
@@ -88,7 +88,7 @@ class Source:
         """All rows, but for blocks that are not `wanted` and would have to be fetched."""
         if self._whole is not None:
             return iter((self._whole,))
-        return map(self._read, filter(wanted, self._slices()))
+        return map(self._read, filter(wanted, self.slices()))
 
     def gather(self, indices: Longs) -> Array:
         """A copy of these rows, in X's dtype."""
@@ -97,7 +97,7 @@ class Source:
         if isinstance(self.X, np.ndarray):
             return np.asarray(self.X.take(indices, axis=0) if self.in_place else self.X[indices])
         out = np.empty((len(indices), self.d), self.X.dtype)
-        for rows in self._slices():
+        for rows in self.slices():
             if len(inside := np.flatnonzero((indices >= rows.start) & (indices < rows.stop))):
                 first, last = int(indices[inside].min()), int(indices[inside].max())
                 out[inside] = self.X[first : last + 1][indices[inside] - first]

@@ -121,7 +121,8 @@ def as_column(X: Any) -> Any:
     if len(X.shape) != 1:
         return X
     name = getattr(X, "name", None)
-    return as_numbers(np.asanyarray(X), f"Column {name!r} of X" if name else "Input X")[:, None]
+    values = as_numbers(np.asanyarray(X), f"Column {name!r} of X" if name else "Input X")
+    return values[:, None] if values.ndim == 1 else values  # polars gives a column of arrays one dimension
 
 
 def require_in_memory(rows: Any, owner: str, *, joined: bool = True) -> Any:

@@ -92,10 +92,13 @@ def test_the_other_calls(always_threaded, store):
     assert silhouette_score(given, found.labels_) == silhouette_score(X, found.labels_)
     np.testing.assert_array_equal(*(choose_k(A, [2, 3, 4], random_state=0).inertias for A in (given, X)))
     np.testing.assert_array_equal(*(kmeans_plusplus(A, 5, random_state=0)[0] for A in (given, X)), strict=True)
-    np.testing.assert_array_equal(KMeans1D(3).fit_predict(store(X[:, :1].copy())), KMeans1D(3).fit_predict(X[:, 0]))
     (adapter := faiss.Kmeans(40, 5)).train(given)
     assert faiss.Kmeans(40, 5).train(X) == adapter.obj[-1]
     naive.assert_exact(adapter.assign(given)[1], X, adapter.centroids)
+
+
+def test_one_column(store):
+    np.testing.assert_array_equal(KMeans1D(3).fit_predict(store(X[:, :1].copy())), KMeans1D(3).fit_predict(X[:, 0]))
 
 
 def test_a_bad_value_is_located(store):
